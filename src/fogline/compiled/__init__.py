@@ -1,0 +1,1 @@
+"""What compiled code is written with. It knows nothing of fog."""

@@ -1,0 +1,124 @@
+"""Three kinds of compiled function, and a disk cache that never serves stale code.
+
+- A `helper` is inlined where compiled code calls it, and is plain Python elsewhere.
+- A `kernel` is what Python calls. It releases the GIL.
+- A `Hook` is called through its address, so that one compiled loop serves every policy.
+"""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_type_hints
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import event
+from numba.extending import intrinsic, register_jitable
+
+from fogline.compiled.structs import numba_type
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_SOURCE_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^from (fogline[\w.]+) import", re.MULTILINE)
+
+# Sums and minima may be reordered, which lets them vectorise. Infinities keep their meaning.
+_REORDER = {"reassoc", "contract", "nsz", "nnan", "arcp", "afn"}
+
+
+def helper(function: _F) -> _F:
+    """Make a function callable from compiled code, with exact floating point."""
+    return cast("_F", register_jitable(forceinline=True, error_model="numpy")(function))
+
+
+def routine(function: _F) -> _F:
+    """A helper that is too large, or too seldom called, to be worth inlining."""
+    return cast("_F", register_jitable(error_model="numpy")(function))
+
+
+def vectorised(function: _F) -> _F:
+    """A routine whose floating-point operations may be reordered."""
+    return cast("_F", register_jitable(error_model="numpy", fastmath=_REORDER)(function))
+
+
+def kernel(function: _F) -> _F:
+    """Compile a function that Python calls, on its first call."""
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return cast("_F", numba.njit(**options)(_keyed(function)))
+
+
+class Hook:
+    """A function that compiled code reaches by `call`. Its annotations are its signature."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._compiled: Any = None
+        self._lock = threading.Lock()
+
+    @property
+    def address(self) -> int:
+        with self._lock:
+            if self._compiled is None:
+                *takes, gives = map(numba_type, get_type_hints(self.function).values())
+                compile_ = numba.cfunc(gives(*takes), cache=True, error_model="numpy")
+                self._compiled = compile_(_keyed(self.function))
+        return int(self._compiled.address)
+
+
+@intrinsic
+def _call(typing: Any, address: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = [builder.extract_value(args[1], i) for i in range(len(arguments))]
+        shape = ir.FunctionType(ir.IntType(64), [value.type for value in values])
+        return builder.call(builder.inttoptr(args[0], shape.as_pointer()), values)
+
+    return types.int64(address, arguments), generate
+
+
+call = cast("Callable[[int, tuple[Any, ...]], int]", _call)
+"""Call the hook at an address. A struct may be passed as its address, unknown to the caller."""
+
+
+@contextmanager
+def on_compiling(notify: Callable[[], None]) -> Iterator[None]:
+    """Call `notify` whenever a function that the cache lacks begins to compile."""
+
+    class Listener(event.Listener):
+        def on_start(self, _: Any) -> None:
+            notify()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+def _keyed(function: _F) -> _F:
+    """Put a hash of all the sources that a function may use into its name in the cache.
+
+    Numba watches the function's own file alone, and would miss an edit to a helper elsewhere.
+    """
+    function.__qualname__ = f"{function.__name__}_{_fingerprint(function.__module__)}"
+    return function
+
+
+@cache
+def _fingerprint(module: str) -> str:
+    reached, unread = set(), [module]
+    while unread:
+        if (name := unread.pop()) not in reached:
+            reached.add(name)
+            unread += _IMPORT.findall(_source(name))
+    return hashlib.sha256("".join(map(_source, sorted(reached))).encode()).hexdigest()[:12]
+
+
+@cache
+def _source(module: str) -> str:
+    path = _SOURCE_ROOT.joinpath(*module.split("."))
+    file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+    return file.read_text(encoding="utf-8")
