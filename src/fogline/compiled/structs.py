@@ -121,7 +121,8 @@ class _Field:
         if self.kind == types.float64:
             return struct._words.view(np.float64).item(self.offset)
         if self.kind in _SCALARS.values():
-            return self.kind.cast_python_value(struct._words[self.offset]).item()
+            word = struct._words.item(self.offset)
+            return bool(word) if self.kind == types.boolean else word
         return struct._owned[self.name]
 
     def __set__(self, struct: "Struct", value: Any) -> None:

@@ -1,0 +1,1 @@
+"""Which machine runs each task: what is known of the fleet, the policies, the simulated world."""

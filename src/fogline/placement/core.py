@@ -1,0 +1,144 @@
+"""The placement core: events go in and decisions come out. It reads no clock and no file.
+
+Whoever drives it, a simulated world or a live service, calls `admit` and `assign` for each
+arrival and `finish` for each end, in the order of time.
+"""
+
+import numpy as np
+
+from fogline.compiled.functions import call, helper
+from fogline.compiled.structs import Struct
+from fogline.placement.fleet import NONE, Fleet, Task
+from fogline.placement.forecast import (
+    add_to_plan,
+    expected_end,
+    replan,
+    slot_time,
+    upload_from,
+)
+
+
+class Hooks(Struct):
+    """A policy as compiled code holds it: the addresses of its state and its functions."""
+
+    state: int
+    choose: int  # (fleet, task, state) → machine
+    placed: int = 0  # (fleet, task, state), once the task is on its machine
+    finished: int = 0  # (fleet, task, state), when it ends
+
+
+@helper
+def admit(fleet: Fleet, now: float, kind: int, size: float) -> int:
+    """Give a new task a ticket, and an estimate of its run time."""
+    fleet.now = now
+    ticket = fleet.spare
+    if ticket == NONE:
+        ticket = fleet.issued
+        fleet.issued += 1
+    else:
+        fleet.spare = fleet.tickets[ticket].next
+    task, known = fleet.tickets[ticket], fleet.kinds[kind]
+    task.arrival, task.size, task.kind, task.pool = now, size, kind, known.pool
+    if known.declared or known.finished:
+        task.estimate = known.estimate + known.per_byte * size
+    else:
+        task.estimate = fleet.work / fleet.finished if fleet.finished else 1.0
+    return ticket
+
+
+@helper
+def decide(fleet: Fleet, policy: Hooks, task: Task) -> int:
+    """The policy's machine for a task, or NONE if it names one that may not take it."""
+    machine = call(policy.choose, (fleet, task, policy.state))
+    is_known = 0 <= machine < len(fleet.slots)
+    return machine if is_known and fleet.may_take[task.pool, machine] else NONE
+
+
+@helper
+def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
+    """Put a task on a machine: in a slot if one is free, or else at the end of its queue."""
+    task, row = fleet.tickets[ticket], fleet.machines[machine]
+    task.machine, task.next = machine, NONE
+    task.upload = 8 * task.size / fleet.bandwidth[machine]
+    task.run = task.estimate / fleet.speed[machine]
+    task.upload_from = upload_from(fleet, machine)
+    fleet.link_free[machine] = task.upload_from + (0.0 if fleet.reserved else task.upload)
+    _keep_awake(fleet, machine)
+    ahead, slots = fleet.tasks[machine], fleet.slots[machine]
+    fleet.tasks[machine] = ahead + 1
+    fleet.placed += 1
+    if ahead < slots:
+        _seat(fleet, ticket, fleet.free_slots[row.first_slot + ahead])
+        if ahead + 1 == slots:
+            replan(fleet, machine)
+    else:
+        task.slot = NONE
+        if row.head == NONE:
+            row.head, row.queued_work = ticket, 0.0
+        else:
+            fleet.tickets[row.tail].next = ticket
+        row.tail = ticket
+        row.queued_work += slot_time(fleet, task)
+        add_to_plan(fleet, task)
+    if policy.placed:
+        call(policy.placed, (fleet, task, policy.state))
+
+
+@helper
+def finish(fleet: Fleet, policy: Hooks, now: float, ticket: int, ran: float) -> int:
+    """A task ends, having run for `ran` seconds. Returns the ticket that takes its slot, or NONE."""
+    fleet.now = now
+    task = fleet.tickets[ticket]
+    machine, slot = task.machine, task.slot
+    row = fleet.machines[machine]
+    _learn_runtime(fleet, task, ran * fleet.speed[machine])
+    fleet.tasks[machine] -= 1
+    heir = row.head
+    if heir == NONE:
+        fleet.free_slots[row.first_slot + fleet.tasks[machine]] = slot
+        fleet.slot_free[machine] = now
+        fleet.sleeps_at[machine] = np.inf if fleet.tasks[machine] else now + row.idle_timeout
+    else:
+        was_foreseen = fleet.due[slot] == now
+        row.head = fleet.tickets[heir].next
+        row.queued_work -= slot_time(fleet, fleet.tickets[heir])
+        _seat(fleet, heir, slot)
+        if not was_foreseen:
+            replan(fleet, machine)
+    if policy.finished:
+        call(policy.finished, (fleet, task, policy.state))
+    task.next, fleet.spare = fleet.spare, ticket
+    return heir
+
+
+@helper
+def awake_seconds(fleet: Fleet, machine: int, until: float) -> float:
+    """How long a machine has been awake, up to a time that is not before its last arrival."""
+    row = fleet.machines[machine]
+    return float(row.awake + max(min(fleet.sleeps_at[machine], until) - row.counted_to, 0.0))
+
+
+@helper
+def _keep_awake(fleet: Fleet, machine: int) -> None:
+    row = fleet.machines[machine]
+    row.awake, row.counted_to = awake_seconds(fleet, machine, fleet.now), fleet.now
+    fleet.sleeps_at[machine] = np.inf
+
+
+@helper
+def _seat(fleet: Fleet, ticket: int, slot: int) -> None:
+    task = fleet.tickets[ticket]
+    task.slot, fleet.holder[slot] = slot, ticket
+    fleet.due[slot] = expected_end(fleet, task, fleet.now)
+
+
+@helper
+def _learn_runtime(fleet: Fleet, task: Task, work: float) -> None:
+    fleet.finished += 1
+    fleet.work += work
+    fleet.delay += fleet.now - task.arrival
+    kind = fleet.kinds[task.kind]
+    if not kind.declared:
+        kind.finished += 1
+        kind.work += work
+        kind.estimate = kind.work / kind.finished

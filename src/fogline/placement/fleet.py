@@ -1,0 +1,150 @@
+"""What is known of the fleet: declared figures, and what has happened so far.
+
+This is all that a policy sees. It holds no run time of a task that has not ended.
+"""
+
+import numpy as np
+
+from fogline.compiled.chance import Chance, chance_from
+from fogline.compiled.structs import (
+    FlagGrid,
+    Floats,
+    IntGrid,
+    Ints,
+    Row,
+    Rows,
+    Struct,
+    grown,
+    rows,
+)
+from fogline.scenario.distributions import Distribution
+from fogline.scenario.site import Site
+
+NONE = -1  # in place of a ticket or a slot
+
+
+class Task(Row):
+    """A task from its arrival to its end. Its place in `Fleet.tickets` is its ticket."""
+
+    arrival: float
+    size: float  # bytes
+    kind: int
+    pool: int  # the set of machines that may take it
+    estimate: float  # of its run time at speed 1
+    machine: int
+    slot: int  # NONE while it waits for one
+    upload_from: float  # when it expects the machine to be up and the link to be free
+    upload: float  # expected seconds, on its machine
+    run: float
+    next: int  # the ticket behind it in its machine's queue, or among the spare ones
+
+
+class Kind(Row):
+    pool: int
+    declared: bool
+    estimate: float  # the declared mean, or else the mean so far
+    per_byte: float  # a declared run time in proportion to size
+    finished: int
+    work: float  # the run times so far, at speed 1
+
+
+class Machine(Row):
+    """The bookkeeping of one machine, which policies have no need to scan."""
+
+    first_slot: int
+    idle_timeout: float
+    counted_to: float
+    awake: float  # seconds, up to `counted_to`
+    head: int  # of its queue of tasks without a slot
+    tail: int
+    queued_work: float  # the seconds for which those are expected to hold slots
+
+
+class Fleet(Struct):
+    now: float = 0.0
+    reserved: bool  # whether a task holds its slot during its upload
+    chance: Chance
+
+    # One entry for each machine.
+    slots: Ints
+    speed: Floats
+    bandwidth: Floats  # bit/s
+    boot: Floats
+    tasks: Ints  # placed there and not yet ended
+    sleeps_at: Floats  # it is asleep after this; infinity while it has a task
+    link_free: Floats  # when it will be up, with its link free for one more upload
+    slot_free: Floats  # at most when one more task would get a slot; see `forecast`
+    seconds_per_byte: Floats
+    slowness: Floats  # 1 / speed
+    scores: Floats  # scratch space for policies
+    machines: Rows[Machine]
+
+    # One entry for each slot; a machine's slots are adjacent.
+    holder: Ints  # the ticket of the task in it
+    due: Floats  # when that task is expected to end
+    plan: Floats  # for a full machine, when its slots will be free of all its tasks
+    free_slots: Ints  # a stack for each machine
+
+    kinds: Rows[Kind]
+    may_take: FlagGrid  # pool × machine
+    members: IntGrid  # the machines of each pool, first in its row
+    pool_size: Ints
+
+    tickets: Rows[Task]
+    spare: int = NONE  # the first of the tickets that were handed back
+    issued: int = 0  # how many tickets have ever been in use
+
+    placed: int = 0
+    finished: int = 0
+    work: float = 0.0  # the run times of the finished tasks, at speed 1
+    delay: float = 0.0  # the sum of their delays
+
+
+def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
+    count, slots = len(site.names), int(site.slots.sum())
+    declared = [runtime or Distribution() for runtime in site.kinds.runtimes]
+    return Fleet(
+        reserved=site.reserved,
+        chance=chance_from(rng),
+        slots=site.slots.copy(),
+        speed=site.speed.copy(),
+        bandwidth=site.bandwidth.copy(),
+        boot=site.boot.copy(),
+        tasks=np.zeros(count, np.int64),
+        sleeps_at=np.where(np.isinf(site.idle_timeout), np.inf, -np.inf),
+        link_free=np.zeros(count),
+        slot_free=np.zeros(count),
+        seconds_per_byte=8 / site.bandwidth,
+        slowness=1 / site.speed,
+        scores=np.zeros(count),
+        machines=rows(
+            Machine,
+            count,
+            first_slot=np.cumsum(site.slots) - site.slots,
+            idle_timeout=site.idle_timeout,
+            head=NONE,
+        ),
+        holder=np.full(slots, NONE, np.int64),
+        due=np.zeros(slots),
+        plan=np.zeros(slots),
+        free_slots=np.arange(slots, dtype=np.int64),
+        kinds=rows(
+            Kind,
+            len(declared),
+            pool=site.pool_of,
+            declared=[runtime is not None for runtime in site.kinds.runtimes],
+            estimate=[runtime.mean for runtime in declared],
+            per_byte=[runtime.per_byte for runtime in declared],
+        ),
+        may_take=site.pools,
+        members=np.argsort(~site.pools, axis=1, kind="stable").astype(np.int64),
+        pool_size=site.pools.sum(axis=1, dtype=np.int64),
+        tickets=rows(Task, 0),
+    )
+
+
+def make_room(fleet: Fleet, arrivals: int) -> None:
+    """Make sure of a ticket for each of so many more tasks. Compiled code cannot allocate them."""
+    needed = fleet.placed - fleet.finished + arrivals
+    if needed > len(fleet.tickets):
+        fleet.tickets = grown(fleet.tickets, needed + needed // 2)

@@ -1,0 +1,1 @@
+"""The placement policies. Importing a module registers those that it defines."""

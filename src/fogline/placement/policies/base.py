@@ -1,0 +1,101 @@
+"""What a placement policy is, and the few helpers that most heuristics are made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fogline.compiled.chance import below
+from fogline.compiled.functions import Hook, helper, vectorised
+from fogline.compiled.structs import Struct
+from fogline.placement.core import Hooks
+from fogline.placement.fleet import Fleet, Task
+from fogline.scenario.placement import Placement
+from fogline.scenario.site import Site
+
+NewState = Callable[[Site, Placement, np.random.Generator], Struct]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Compiled functions of (fleet, task) or, for a policy with a state, (fleet, task, state)."""
+
+    name: str
+    choose: Hook
+    new_state: NewState | None = None
+    placed: Hook | None = None
+    finished: Hook | None = None
+
+    def bind(self, state: Struct | None) -> Hooks:
+        """The caller keeps `state` alive for as long as the result is in use."""
+        return Hooks(
+            state=state.address if state else 0,
+            choose=self.choose.address,
+            placed=self.placed.address if self.placed else 0,
+            finished=self.finished.address if self.finished else 0,
+        )
+
+
+HEURISTICS: dict[str, Policy] = {}
+
+
+def heuristic(
+    state: NewState | None = None, finished: Callable[..., None] | None = None
+) -> Callable[[Callable[..., int]], Policy]:
+    """Register a function as the policy of the same name."""
+
+    def register(choose: Callable[..., Any]) -> Policy:
+        name = choose.__name__.replace("_", "-")
+        HEURISTICS[name] = Policy(name, Hook(choose), state, finished=finished and Hook(finished))
+        return HEURISTICS[name]
+
+    return register
+
+
+@helper
+def any_machine(fleet: Fleet, task: Task) -> int:
+    """One of the machines that may take a task, at random."""
+    return int(fleet.members[task.pool, below(fleet.chance, fleet.pool_size[task.pool])])
+
+
+@helper
+def two_machines(fleet: Fleet, task: Task) -> tuple[int, int]:
+    """Two different ones at random, where there are two."""
+    count = fleet.pool_size[task.pool]
+    first = below(fleet.chance, count)
+    second = first + 1 + below(fleet.chance, count - 1)
+    second -= count if second >= count else 0
+    return fleet.members[task.pool, first], fleet.members[task.pool, second]
+
+
+@helper
+def use(fleet: Fleet, machine: int) -> float:
+    """Tasks for each slot. From 1 up, no slot is free."""
+    return float(fleet.tasks[machine] / fleet.slots[machine])
+
+
+@helper
+def lowest(fleet: Fleet, task: Task) -> int:
+    """The machine with the lowest of `fleet.scores` that may take a task; ties at random."""
+    scores, best, ties = fleet.scores, lowest_score(fleet, task), 0
+    for machine in range(len(scores)):
+        ties += scores[machine] == best
+    skip = below(fleet.chance, ties)
+    for machine in range(len(scores)):
+        skip -= scores[machine] == best
+        if skip < 0:
+            return machine
+    return -1
+
+
+@vectorised
+def lowest_score(fleet: Fleet, task: Task) -> float:
+    """The lowest score, after setting to infinity those of machines that may not take the task."""
+    scores, best = fleet.scores, np.inf
+    if fleet.pool_size[task.pool] < len(scores):
+        for machine in range(len(scores)):
+            scores[machine] = scores[machine] if fleet.may_take[task.pool, machine] else np.inf
+    for machine in range(len(scores)):
+        best = scores[machine] if scores[machine] < best else best
+    return best

@@ -1,0 +1,118 @@
+"""One run: a policy, a site and its tasks, played in short slices and then measured."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fogline.compiled.functions import kernel
+from fogline.compiled.histogram import quantiles, rough_quantiles
+from fogline.compiled.structs import Floats, Struct
+from fogline.errors import InputError
+from fogline.placement.core import awake_seconds
+from fogline.placement.fleet import Fleet, new_fleet
+from fogline.placement.policies.base import Policy
+from fogline.placement.tally import new_tally
+from fogline.placement.world import feed, new_world, play
+from fogline.scenario.site import Site
+from fogline.scenario.workload import BATCH, Batch
+
+Progress = Callable[[int], None]
+"""Hears how many more tasks were played, several times a second. It may raise to stop the run."""
+
+MAX_BACKLOG = 20_000_000
+DISTRIBUTION = np.concatenate([np.linspace(0, 0.98, 50), [0.99, 0.995, 0.999]])
+_SLICE_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Outcome:
+    figures: dict[str, float]
+    delays: NDArray[np.float64]  # at the shares in DISTRIBUTION
+    awake: NDArray[np.float64]  # rows of a time and the mean number of machines awake from then
+    log: NDArray[Any]
+
+
+class Simulation:
+    def __init__(
+        self,
+        site: Site,
+        policy: Policy,
+        state: Struct | None,
+        rng: np.random.Generator,
+        tasks: int,
+        span: float = 1.0,
+        keep_log: bool = False,
+    ) -> None:
+        """`tasks` and `span` say how many arrivals to expect, and over about how long."""
+        self._site, self._policy, self._state = site, policy, state
+        self.fleet = new_fleet(site, rng)
+        tally = new_tally(tasks, span, keep_log)
+        self._world = new_world(site, self.fleet, policy.bind(state), tally)
+        self._expected, self._stride = tasks, 256
+
+    def run(self, batches: Iterable[Batch], progress: Progress = lambda _: None) -> Outcome:
+        for batch in batches:
+            self.play(batch, progress)
+        play(self._world, 0, 0, True)
+        return self._measure()
+
+    def play(self, batch: Batch, progress: Progress) -> None:
+        """Play some arrivals, in slices short enough for progress and for Ctrl-C."""
+        self._check_room(len(batch.arrival))
+        feed(self._world, *batch)
+        first = 0
+        while first < len(batch.arrival):
+            last, began = min(first + self._stride, len(batch.arrival)), time.perf_counter()
+            if play(self._world, first, last, False) < last:
+                raise InputError(
+                    f"{self._policy.name} sent task {self.fleet.placed} to a machine that does"
+                    " not exist or may not take it."
+                )
+            pace = (last - first) / max(time.perf_counter() - began, 1e-9)
+            self._stride = int(min(max(pace * _SLICE_SECONDS, 1), 8 * self._stride, BATCH))
+            progress(last - first)
+            first = last
+
+    def _check_room(self, arrivals: int) -> None:
+        assert self.fleet.placed + arrivals <= self._expected
+        if self.fleet.placed - self.fleet.finished > MAX_BACKLOG:
+            raise InputError(
+                f"Under {self._policy.name}, more than the limit of {MAX_BACKLOG:,} tasks wait at"
+                " once. Add machines, lower the rate, or run fewer tasks."
+            )
+
+    def _measure(self) -> Outcome:
+        fleet, tally, count = self.fleet, self._world.tally, self.fleet.finished
+        awake = np.empty(len(fleet.slots))
+        _awake_so_far(fleet, awake)
+        held = tally.run + (tally.upload if fleet.reserved else 0.0)
+        available = float((awake * fleet.slots).sum())
+        median, p95, p99 = quantiles(tally.delays, [0.5, 0.95, 0.99]).tolist()
+        figures = {
+            "mean_delay": fleet.delay / count,
+            "median_delay": median,
+            "p95_delay": p95,
+            "p99_delay": p99,
+            "utilisation": min(held / available, 1.0) if available else 0.0,
+            "machine_hours": float(awake.sum()) / 3600,
+            "boot": tally.boot / count,
+            "upload": tally.upload / count,
+            "wait": max(fleet.delay - tally.boot - tally.upload - tally.run, 0.0) / count,
+            "run": tally.run / count,
+        }
+        times = np.append(np.arange(tally.samples) * tally.step, fleet.now)
+        seconds = np.append(tally.awake[: tally.samples], awake.sum())
+        lasts = np.diff(times) > 1e-6 * tally.step
+        timeline = np.array([times[:-1][lasts], np.diff(seconds)[lasts] / np.diff(times)[lasts]])
+        delays = rough_quantiles(tally.delays, DISTRIBUTION)
+        return Outcome(figures, delays, timeline.T, np.asarray(tally.log))
+
+
+@kernel
+def _awake_so_far(fleet: Fleet, seconds: Floats) -> None:
+    for machine in range(len(seconds)):
+        seconds[machine] = awake_seconds(fleet, machine, fleet.now)

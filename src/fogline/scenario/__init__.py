@@ -1,0 +1,1 @@
+"""What users write: the schema, its loader, and the fleets and workloads that it describes."""

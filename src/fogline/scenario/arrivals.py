@@ -1,0 +1,62 @@
+"""Generated arrival times: a Poisson process, whose clock bursts and daily cycles bend."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fogline.scenario.distributions import stream
+from fogline.scenario.placement import Bursts, Daily, Tasks
+
+Times = NDArray[np.float64]
+
+
+class Arrivals:
+    """The arrival times of one seed, a batch at a time. The long-run rate is always `rate`."""
+
+    def __init__(self, tasks: Tasks, seed: int, purpose: str) -> None:
+        assert tasks.rate is not None
+        self._tasks, self._rate = tasks, tasks.rate
+        self._rng = stream(seed, f"{purpose} arrivals")
+        self._bursts = tasks.bursts and _Bursts(tasks.bursts, stream(seed, f"{purpose} bursts"))
+        self._last: float | None = None
+
+    def take(self, count: int) -> Times:
+        gaps = self._rng.exponential(1 / self._rate, count)
+        gaps[0] = 0.0 if self._last is None else self._last + gaps[0]
+        times = np.cumsum(gaps, out=gaps)
+        self._last = float(times[-1])
+        if self._bursts:
+            times = self._bursts.bend(times)
+        if self._tasks.daily:
+            times = _bend_daily(self._tasks.daily, times)
+        return times if self._tasks.speedup == 1 else times / self._tasks.speedup
+
+
+class _Bursts:
+    """Calm spells and bursts take turns, each of exponential length."""
+
+    def __init__(self, bursts: Bursts, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._lengths = np.array([bursts.every - bursts.lasts, bursts.lasts])
+        pace = np.array([1.0, bursts.factor])
+        self._pace = pace * bursts.every / (pace @ self._lengths)
+        self._steady, self._real = np.zeros(1), np.zeros(1)  # both clocks, at each change
+
+    def bend(self, times: Times) -> Times:
+        steady, real = [self._steady], [self._real]
+        while steady[-1][-1] < times[-1]:
+            spells = self._rng.standard_exponential((1024, 2)) * self._lengths
+            steady.append(steady[-1][-1] + np.cumsum(spells * self._pace))
+            real.append(real[-1][-1] + np.cumsum(spells))
+        all_steady, all_real = np.concatenate(steady), np.concatenate(real)
+        needed = max(int(np.searchsorted(all_steady, times[-1])) - 1, 0)
+        self._steady, self._real = all_steady[needed:], all_real[needed:]
+        return np.interp(times, all_steady, all_real)
+
+
+def _bend_daily(daily: Daily, times: Times) -> Times:
+    depth = (daily.swing - 1) / (daily.swing + 1)
+    real = np.linspace(0, 1, 1441)
+    steady = real - depth * np.sin(2 * np.pi * real) / (2 * np.pi)  # the integral of the rate
+    phase, days = np.modf(times / daily.period)
+    bent: Times = (days + np.interp(phase, steady, real)) * daily.period
+    return bent

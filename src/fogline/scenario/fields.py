@@ -1,0 +1,80 @@
+"""The building blocks of the schema: a section that knows its keys, and typed quantities."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from fogline import units
+from fogline.errors import quote, suggest
+from fogline.tables.table import label_key
+from fogline.units import Dimension
+
+LARGEST = 1e15  # of any time, size or rate; products of such numbers stay finite
+SMALLEST = 1e-9  # of any that must be above zero
+
+
+class KeyProblem(ValueError):
+    """A fault in one key of the section that is being checked."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise KeyProblem(str(key), f"unknown key. {suggest(str(key), cls.model_fields)}")
+        return given
+
+
+def amount(value: object, dimension: Dimension | None, positive: bool = False) -> float:
+    """A quantity, or a plain number if there is no dimension, within the limits."""
+    if dimension is not None:
+        number = units.parse(value, dimension)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        number = float(min(value, 2 * LARGEST))
+    else:
+        raise ValueError(f"{quote(value)} is not a number.")
+    if not number >= (SMALLEST if positive else 0):
+        raise ValueError(f"{quote(value)} must be {'above zero' if positive else 'zero or more'}.")
+    if number > LARGEST:
+        raise ValueError(f"{quote(value)} is too large.")
+    return number
+
+
+def _quantity(dimension: Dimension | None, positive: bool = False) -> BeforeValidator:
+    return BeforeValidator(lambda value: amount(value, dimension, positive))
+
+
+def _label(value: Any) -> Any:
+    return str(value).strip() if isinstance(value, str | int | float) else value
+
+
+Seconds = Annotated[float, _quantity(Dimension.TIME)]
+Period = Annotated[float, _quantity(Dimension.TIME, positive=True)]
+Frequency = Annotated[float, _quantity(Dimension.FREQUENCY, positive=True)]
+Positive = Annotated[float, _quantity(None, positive=True)]
+Share = Annotated[float, _quantity(None), Field(le=1)]
+Whole = Annotated[int, BeforeValidator(lambda value: amount(value, None))]
+Label = Annotated[str, BeforeValidator(_label), Field(max_length=500)]
+Name = Annotated[Label, Field(min_length=1)]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def check_distinct(key: str, entries: Iterable[list[str]]) -> None:
+    """Refuse a list of entries, each with the names that it stands for, that repeats a name."""
+    seen = set()
+    for number, names in enumerate(entries):
+        for name in names:
+            if label_key(name) in seen:
+                raise KeyProblem(f"{key}[{number}].name", f"{quote(name)} is taken. Rename one.")
+            seen.add(label_key(name))

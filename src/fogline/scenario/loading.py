@@ -1,0 +1,124 @@
+"""From a file, a built-in's name or a dictionary, with overrides, to a checked scenario."""
+
+import copy
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from fogline.errors import InputError, printable, quote, suggest
+from fogline.files import read_text
+from fogline.scenario.fields import KeyProblem
+from fogline.scenario.schema import Scenario
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | None
+
+DEFAULT = "city"
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+MAX_BYTES = 20_000_000
+_MOST_PROBLEMS = 10
+
+
+def load_scenario(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read and check a scenario. `overrides` maps dotted keys to the values that they take."""
+    if isinstance(source, Mapping):
+        name, folder, document = "scenario", Path(), copy.deepcopy(dict(source))
+    else:
+        name = DEFAULT if source is None else os.fspath(source)
+        path = BUILT_IN[name] if source is None else _find(name)
+        folder, document = path.parent, _parse(path)
+    for key, value in (overrides or {}).items():
+        _override(document, key, copy.deepcopy(value))
+    try:
+        scenario = Scenario.model_validate(document, context={"folder": folder})
+    except ValidationError as error:
+        problems = [f"{name}: {_explain(problem)}" for problem in error.errors()[:_MOST_PROBLEMS]]
+        raise InputError("\n".join(problems)) from None
+    scenario._name = name
+    return scenario
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """Split "KEY=VALUE". The value is TOML if it can be, and else text, so "5 s" needs no quotes."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {quote(text)}: write KEY=VALUE, like placement.beta=0.8.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        return key.strip(), value.strip()
+
+
+def _find(name: str) -> Path:
+    if name in BUILT_IN and not Path(name).is_file():
+        return BUILT_IN[name]
+    if not Path(name).exists():
+        nearby = [] if Path(name).parent.name else [path.name for path in Path().glob("*.toml")]
+        hint = "" if Path(name).parent.name else f" {suggest(name, [*BUILT_IN, *nearby])}"
+        raise InputError(f"{name}: there is no such file or built-in scenario.{hint}")
+    return Path(name)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_BYTES)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply.") from None
+    except ValueError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        shown = f" The line is {quote(text.splitlines()[int(line[1]) - 1].strip())}." if line else ""
+        raise InputError(f"{path}: not valid TOML: {error}.{shown}") from None
+
+
+def _override(document: dict[str, Any], key: str, value: Any) -> None:
+    """An entry of a list is named by its number from 0 or by its name; "*" is every entry."""
+    *path, last = re.sub(r"\[([^]]*)\]", r".\1", key).split(".")
+    holders: list[Any] = [document]
+    for step in path:
+        holders = [
+            holder.setdefault(place, {}) if isinstance(holder, dict) else holder[place]
+            for holder in holders
+            for place in _places(holder, step, key)
+        ]
+    for holder in holders:
+        for place in _places(holder, last, key):
+            holder[place] = value
+
+
+def _places(holder: Any, step: str, key: str) -> list[Any]:
+    if isinstance(holder, dict):
+        return [step]
+    if not isinstance(holder, list):
+        raise InputError(f"cannot set {quote(key)}: {quote(holder)} has no key {quote(step)}.")
+    names = [str(entry.get("name", "")) if isinstance(entry, dict) else "" for entry in holder]
+    places = [n for n, name in enumerate(names) if step in ("*", str(n))]
+    if places := places or [n for n, name in enumerate(names) if name == step]:
+        return places
+    choices = [name or str(number) for number, name in enumerate(names)]
+    hint = suggest(step, [*choices, "*"])
+    raise InputError(f"cannot set {quote(key)}: the list has no entry {quote(step)}. {hint}")
+
+
+def _explain(problem: ErrorDetails) -> str:
+    steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"]]
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblem):
+        steps.append(f".{cause.key}")
+    if cause is not None:
+        message = str(cause)
+    elif problem["type"] == "missing":
+        message = "is missing."
+    elif problem["type"] in ("model_type", "dict_type"):
+        message = f"{quote(problem['input'])} should be a table of keys."
+    elif problem["type"] == "list_type":
+        message = f"should be a list, like [[{problem['loc'][-1]}]] or [...]."
+    else:
+        rule = re.sub(r"^\w+ ", "", problem["msg"]) if " should " in problem["msg"] else problem["msg"]
+        message = f"{quote(problem['input'])} {rule}."
+    return f"{printable(''.join(steps).lstrip('.'))}: {message}"

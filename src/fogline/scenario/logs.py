@@ -1,0 +1,214 @@
+"""The keys that describe a log file, and its columns under the names that fogline uses."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import ValidationInfo, field_validator, model_validator
+
+from fogline import units
+from fogline.errors import InputError, listed, printable, quote, suggest
+from fogline.scenario.fields import LARGEST, KeyProblem, Label, Name, OneOrMore, Section
+from fogline.tables.dates import read_dates
+from fogline.tables.formats import read_table
+from fogline.tables.numbers import is_clock, is_numeric, read_clock, read_numbers
+from fogline.tables.table import Table, column_key, label_key
+from fogline.units import Dimension
+
+_DAY = 86_400
+
+
+class LogSection(Section):
+    """A section that may take its events from a file."""
+
+    roles: ClassVar[dict[str, Dimension | None]]  # the columns that it can use
+
+    file: Path | None = None
+    columns: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies defaults)
+    units: dict[str, str] = {}  # noqa: RUF012
+    exclude: dict[str, Annotated[list[Label], OneOrMore]] = {}  # noqa: RUF012
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    timezone: str | None = None
+
+    @field_validator("file")
+    @classmethod
+    def _beside_the_scenario(cls, file: Path, info: ValidationInfo) -> Path:
+        folder: Path = (info.context or {}).get("folder", Path())
+        path = folder / file.expanduser()
+        if not path.exists():
+            raise ValueError(f"there is no file {printable(str(path))}.")
+        return path
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(zone)
+        except pl.exceptions.PolarsError:
+            raise ValueError(f'{quote(zone)} is not a time zone, like "Europe/Berlin".') from None
+        return zone
+
+    @model_validator(mode="after")
+    def _known_roles(self) -> Self:
+        for key in LogSection.model_fields:
+            if self.file is None and getattr(self, key):
+                raise KeyProblem(key, "describes a file, but no file is given.")
+        for role in self.columns:
+            if role not in self.roles:
+                raise KeyProblem(f"columns.{role}", f"unknown key. {suggest(role, self.roles)}")
+        measured = {role: kind for role, kind in self.roles.items() if kind}
+        for role, unit in self.units.items():
+            if role not in measured:
+                raise KeyProblem(f"units.{role}", f"unknown key. {suggest(role, measured)}")
+            try:
+                units.scale(unit, measured[role])
+            except ValueError as error:
+                raise KeyProblem(f"units.{role}", str(error)) from None
+        return self
+
+
+class Log:
+    """The rows of a section's file that `exclude` leaves, with columns found by their role."""
+
+    def __init__(self, section: LogSection) -> None:
+        assert section.file is not None
+        self._section = section
+        self.notes: list[str] = []
+        names = {role: section.columns.get(role, role) for role in section.roles}
+        wanted = {column_key(name) for name in (*names.values(), *section.exclude)}
+        self.table: Table = read_table(section.file, wanted)
+        self._require_rows("has no rows")
+        self.columns = {role: self._column(name) for role, name in section.columns.items()}
+        present = set(map(column_key, self.table.names)) - set(map(column_key, self.columns.values()))
+        self.columns |= {r: self._column(r) for r in names if r in present and r not in self.columns}
+        for name, values in section.exclude.items():
+            self._exclude(self._column(name), values)
+        self._require_rows("has no rows that `exclude` leaves")
+
+    def lacks(self, what: str, example: str) -> InputError:
+        return InputError(
+            f"{self.table.path}: found no {what} among the columns {listed(self.table.names)}."
+            f" Name them, like columns = {{ {example} }}."
+        )
+
+    def need(self, roles: Iterable[str]) -> None:
+        """Skip, aloud, the rows where the format marks one of these values as missing."""
+        names = [self.columns[role] for role in roles]
+        if self.table.separator is not None:
+            for name in names:
+                hint = f'To leave such rows out, write exclude = {{ {quote(name)} = [""] }}.'
+                self.table.check(name, self.table.frame[name].is_null(), f"is empty. {hint}")
+            return
+        lacking = [name for name in names if self.table.frame[name].has_nulls()]
+        if lacking:
+            whole = self.table.frame.select(pl.all_horizontal(pl.col(lacking).is_not_null()))
+            total, self.table = whole.height, self.table.where(whole.to_series())
+            why = f"{' or '.join(map(printable, lacking))} is marked as missing"
+            self._require_rows(f"has no usable rows: {why} in all")
+            skipped = total - self.table.frame.height
+            self.notes.append(f"{self.table.path.name}: skipped {skipped:,} of {total:,} rows, where {why}.")
+
+    def values(self, instants: list[str], amounts: list[str]) -> tuple[dict[str, NDArray[np.float64]], float]:
+        """Columns in base units. Instants count seconds from an origin, which is returned too."""
+        frame, section = self.table.frame, self._section
+        cells = {role: frame[self.columns[role]] for role in instants + amounts}
+        clocks = [r for r in cells if section.roles[r] is Dimension.TIME and is_clock(cells[r])]
+        dated = [
+            role
+            for role in instants
+            if role not in clocks and (section.date_format or not is_numeric(cells[role]))
+        ]
+        if dated and (undated := set(instants) - set(dated)):
+            raise InputError(
+                f"{self.table.path}: {quote(self.columns[dated[0]])} holds date-times but"
+                f" {quote(self.columns[undated.pop()])} does not. Write both alike."
+            )
+        found = {role: read_clock(self.table, self.columns[role]) for role in clocks}
+        found |= self._numbers([role for role in cells if role not in clocks + dated])
+        for role, series in found.items():
+            self.table.check(self.columns[role], series < 0, "is negative.")
+            self.table.check(self.columns[role], series > LARGEST, "is too large.")
+            if role in instants and role not in section.units:
+                self._check_seconds(role, series, role in clocks)
+        origin = 0.0
+        if dated:
+            names = [self.columns[role] for role in dated]
+            micros = read_dates(self.table, names, section.date_format, section.timezone)
+            first = micros[0][0] // 1_000_000
+            found |= {r: _divided(m - first * 10**6, 1e6) for r, m in zip(dated, micros, strict=True)}
+            origin = float(first)
+        return {role: series.to_numpy() for role, series in found.items()}, origin
+
+    def labels(self, role: str) -> tuple[NDArray[np.int64], list[str]]:
+        """A column of names, as each row's number in a list of them. An empty cell is a name."""
+        return _coded(self.table.frame[self.columns[role]])
+
+    def _numbers(self, roles: list[str]) -> dict[str, pl.Series]:
+        section = self._section
+        columns = read_numbers(self.table, [self.columns[role] for role in roles], section.decimal)
+        found = dict(zip(roles, columns, strict=True))
+        for role in section.units.keys() & found.keys():
+            factor = units.scale(section.units[role], section.roles[role])  # type: ignore[arg-type]
+            # Dividing by 1000 is exact where multiplying by 0.001 is not.
+            found[role] = found[role] * factor if factor >= 1 else _divided(found[role], 1 / factor)
+        return found
+
+    def _check_seconds(self, role: str, instants: pl.Series, is_time_of_day: bool) -> None:
+        """Refuse instants that are plainly not seconds, since they would run without a sign."""
+        name, sample = self.columns[role], instants.head(1000).to_numpy()
+        if is_time_of_day:
+            self.table.check(name, instants.diff() < -_DAY / 2, "may be on the next day. Add dates.")
+            return
+        if sample.min() > 1e11:
+            unit = "ms" if sample[0] < 1e14 else "us"
+            problem = f'is too large for seconds. Give its unit, like units = {{ {role} = "{unit}" }}.'
+            self.table.refuse(name, instants > 0, problem)
+        # A spreadsheet's dates are days since 1900, whose long fractions are whole seconds.
+        in_range = 25_000 < sample.min() <= sample.max() < 60_000
+        if in_range and _near_whole(sample * _DAY, 0.01) and not _near_whole(sample * 1e4, 1e-4):
+            problem = f'looks like a spreadsheet\'s date. If so, write units = {{ {role} = "d" }}.'
+            self.table.refuse(name, instants > 0, problem)
+
+    def _column(self, name: str) -> str:
+        matches = [found for found in self.table.names if column_key(found) == column_key(name)]
+        if not matches:
+            problem = f"there is no column {quote(name)}. {suggest(name, self.table.names)}"
+        elif len(matches) > 1:
+            problem = f"the columns {listed(matches)} have one name. Rename one."
+        elif (kind := self.table.frame[matches[0]].dtype).is_nested() or kind == pl.Binary:
+            problem = f"the column {quote(name)} does not hold one number or text a row."
+        else:
+            return matches[0]
+        raise InputError(f"{self.table.path}: {problem}")
+
+    def _exclude(self, name: str, values: list[str]) -> None:
+        codes, labels = _coded(self.table.frame[name])
+        unwanted = set(map(label_key, values))
+        keep = np.array([label_key(label) not in unwanted for label in labels], bool)[codes]
+        self.notes.append(f"{self.table.path.name}: excluded {(~keep).sum():,} rows by {quote(name)}.")
+        self.table = self.table.where(pl.Series(keep))
+
+    def _require_rows(self, problem: str) -> None:
+        if self.table.frame.is_empty():
+            raise InputError(f"{self.table.path}: {problem}.")
+
+
+def _divided(values: pl.Series, divisor: float) -> pl.Series:
+    return pl.Series(values.to_numpy() / float(f"{divisor:.12g}"))
+
+
+def _near_whole(values: NDArray[Any], tolerance: float) -> bool:
+    return bool((abs(values - values.round()) < tolerance).all())
+
+
+def _coded(cells: pl.Series) -> tuple[NDArray[np.int64], list[str]]:
+    text = cells.cast(pl.String).fill_null("")
+    spellings = text.unique(maintain_order=True)
+    labels: dict[str, tuple[int, str]] = {}
+    numbers = [labels.setdefault(label_key(s), (len(labels), s.strip()))[0] for s in spellings]
+    codes = np.array(numbers, np.int64)[text.cast(pl.Enum(spellings)).to_physical().to_numpy()]
+    return codes, [label for _, label in labels.values()]

@@ -1,0 +1,151 @@
+"""The schema of a scenario's placement half: machines, tasks and settings."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from fogline.errors import quote
+from fogline.scenario.distributions import Distribution, Rates, Runtimes, Sizes, Speeds
+from fogline.scenario.fields import (
+    AnyCase,
+    Frequency,
+    KeyProblem,
+    Label,
+    Name,
+    OneOrMore,
+    Period,
+    Positive,
+    Seconds,
+    Section,
+    Share,
+    Whole,
+    check_distinct,
+)
+from fogline.scenario.logs import LogSection
+from fogline.units import Dimension
+
+MAX_MACHINES = 100_000
+MAX_SLOTS = 2_000_000  # in the whole fleet
+MAX_RESTRICTED_KINDS = 250  # that machines name in their `kinds`
+MAX_TASKS = 10_000_000_000
+
+
+class Machines(Section):
+    """One machine, or `count` alike."""
+
+    name: Name = "machine"
+    count: Annotated[Whole, Field(le=MAX_MACHINES)] | None = None
+    slots: Annotated[Whole, Field(ge=1, le=10_000)] = 1
+    speed: Speeds = Distribution(fixed=1.0)
+    bandwidth: Rates = Distribution(fixed=1e9)
+    boot: Seconds = 0.0
+    always_on: StrictBool = False
+    kinds: Annotated[list[Label], OneOrMore, Field(min_length=1)] | None = None
+
+    @property
+    def how_many(self) -> int:
+        return 1 if self.count is None else self.count
+
+    @property
+    def names(self) -> list[str]:
+        if self.count is None:
+            return [self.name]
+        return [f"{self.name}-{number}" for number in range(1, self.count + 1)]
+
+
+_Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=1024)]], Field(min_length=1, max_length=8)]
+
+
+class Learning(Section):
+    """The options of the offloading paper's learners. docs/papers.md gives the reasons."""
+
+    train_tasks: Annotated[Whole, Field(le=100_000_000)] = 20_000
+    explore_tasks: Whole = 2_000
+    alpha: Share = 0.3
+    epsilon: Share = 0.6
+    gamma: Annotated[Share, Field(lt=1)] = 0.8
+    dqn_layers: _Layers = Field(default=[114, 36])
+    tlrl_layers: _Layers = Field(default=[18, 4])
+    optimiser: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
+    step_size: Annotated[Positive, Field(le=1)] = 0.001
+    batch: Annotated[Whole, Field(ge=1, le=1024)] = 32
+    update_every: Annotated[Whole, Field(ge=1)] = 1
+    replay: Annotated[Whole, Field(ge=1, le=1_000_000)] = 2_000
+    sync_every: Annotated[Whole, Field(ge=1)] = 250
+    clusters: Annotated[Whole, Field(ge=1, le=1000)] = 20
+    wait_bucket: Period = 1.0
+    max_states: Annotated[Whole, Field(ge=1, le=10_000_000)] = 50_000
+    table_start: Annotated[Literal["reward", "zero"], AnyCase] | None = None
+
+
+class Placement(Section):
+    link: Annotated[Literal["shared", "reserved"], AnyCase] = "shared"
+    idle_timeout: Seconds = 10.0
+    beta: Share = 0.5
+    learning: Learning = Field(default_factory=Learning)
+
+
+class Kind(Section):
+    name: Label = ""
+    share: Positive = 1.0
+    size: Sizes | None = None
+    runtime: Runtimes | None = None
+
+
+class Bursts(Section):
+    """Spells of random length, at random times, in which tasks come `factor` times as often."""
+
+    every: Period
+    lasts: Period
+    factor: Annotated[Positive, Field(ge=1, le=1e6)] = 10.0
+
+    @model_validator(mode="after")
+    def _leaves_a_gap(self) -> Self:
+        if self.lasts >= self.every:
+            raise KeyProblem("lasts", "must be shorter than `every`, the time from burst to burst.")
+        return self
+
+
+class Daily(Section):
+    """A smooth cycle that starts at its trough and peaks at `swing` times that rate."""
+
+    swing: Annotated[Positive, Field(ge=1, le=1e6)] = 5.0
+    period: Period = 86_400.0
+
+
+class Tasks(LogSection):
+    roles: ClassVar[dict[str, Dimension | None]] = {
+        "arrival": Dimension.TIME,
+        "end": Dimension.TIME,
+        "runtime": Dimension.TIME,
+        "size": Dimension.SIZE,
+        "kind": None,
+    }
+
+    rate: Frequency | None = None
+    count: Annotated[Whole, Field(ge=1, le=MAX_TASKS)] = 20_000
+    bursts: Bursts | None = None
+    daily: Daily | None = None
+    size: Sizes | None = None
+    runtime: Runtimes | None = None
+    kinds: Annotated[list[Kind], Field(max_length=10_000)] = Field(default=[])
+    speedup: Positive = 1.0
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        check_distinct("kinds", ([kind.name] for kind in self.kinds))
+        if self.file is not None:
+            for key in sorted(self.model_fields_set & {"rate", "count", "bursts", "daily"}):
+                raise KeyProblem(key, "is for generated tasks, but these come from `file`.")
+            return self
+        if self.rate is None:
+            raise ValueError('give a trace as `file`, or a `rate` such as "1/s" to generate tasks.')
+        if self.bursts and self.bursts.every * self.rate < 0.05:
+            raise KeyProblem("bursts.every", "is far shorter than the time between two tasks.")
+        if self.runtime is None:
+            for number, kind in enumerate(self.kinds):
+                if kind.runtime is None:
+                    raise KeyProblem(f"kinds[{number}]", f"{quote(kind.name)} needs a `runtime`.")
+            if not self.kinds:
+                raise ValueError("generated tasks need a `runtime`, or `kinds` that have one.")
+        return self

@@ -1,0 +1,77 @@
+"""The machines of a scenario, as one seed draws them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fogline.errors import InputError, listed
+from fogline.scenario.distributions import Mixture, stream
+from fogline.scenario.fields import SMALLEST
+from fogline.scenario.kinds import Kinds
+from fogline.scenario.schema import Scenario
+from fogline.tables.table import label_key
+
+
+@dataclass(frozen=True)
+class Site:
+    """Everything that is declared before the first task: a column for each machine's figures."""
+
+    names: list[str]
+    slots: NDArray[np.int64]
+    speed: NDArray[np.float64]
+    bandwidth: NDArray[np.float64]
+    boot: NDArray[np.float64]
+    idle_timeout: NDArray[np.float64]  # infinite for a machine that is always on
+    reserved: bool  # the link model
+    kinds: Kinds
+    pool_of: NDArray[np.int64]  # for each kind; a pool is a set of machines that may take it
+    pools: NDArray[np.bool_]  # pool × machine
+
+
+def draw_site(scenario: Scenario, kinds: Kinds, seed: int) -> Site:
+    groups = scenario.machines
+    group = np.repeat(np.arange(len(groups)), [each.how_many for each in groups])
+    speed = Mixture([each.speed for each in groups]).draw(stream(seed, "speeds"), group)
+    bandwidth = Mixture([each.bandwidth for each in groups]).draw(stream(seed, "links"), group)
+    timeouts = [np.inf if each.always_on else scenario.placement.idle_timeout for each in groups]
+    pool_of, pools = _pools(scenario, kinds)
+    return Site(
+        names=[name for each in groups for name in each.names],
+        slots=np.array([each.slots for each in groups], np.int64)[group],
+        speed=np.maximum(speed, SMALLEST),
+        bandwidth=np.maximum(bandwidth, SMALLEST),
+        boot=np.array([each.boot for each in groups])[group],
+        idle_timeout=np.array(timeouts)[group],
+        reserved=scenario.placement.link == "reserved",
+        kinds=kinds,
+        pool_of=pool_of,
+        pools=np.ascontiguousarray(pools[:, group]),
+    )
+
+
+def idle_machine_notes(scenario: Scenario, kinds: Kinds) -> list[str]:
+    """Point out kinds that machines wait for in vain: most often, a misspelling."""
+    named = {label_key(kind): kind for each in scenario.machines for kind in each.kinds or ()}
+    absent = [named[key] for key in sorted(named.keys() - set(map(label_key, kinds.names)))]
+    return [f"Machines take the kinds {listed(absent)}, which no task has."] if absent else []
+
+
+def _pools(scenario: Scenario, kinds: Kinds) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The pool of each kind, and the groups of machines in each pool."""
+    takes = [each.kinds and set(map(label_key, each.kinds)) for each in scenario.machines]
+    named = sorted(set().union(*filter(None, takes)))
+    if not named:
+        return np.zeros(len(kinds.names), np.int64), np.ones((1, len(takes)), bool)
+    number = {key: place for place, key in enumerate(named)}
+    row = np.array([number.get(label_key(name), len(named)) for name in kinds.names])
+    rows = np.array([[not only or key in only for only in takes] for key in [*named, None]])
+    rows &= np.array([each.how_many > 0 for each in scenario.machines])
+    if homeless := [kinds.names[kind] for kind in np.flatnonzero(~rows.any(axis=1)[row])]:
+        raise InputError(
+            f"{scenario.name}: machines: none takes tasks of the kind {listed(homeless)}."
+            " Add it to a machine's `kinds`, or `exclude` those tasks."
+        )
+    used, kind_row = np.unique(row, return_inverse=True)
+    pools, pool = np.unique(rows[used], axis=0, return_inverse=True)
+    return pool[kind_row].astype(np.int64), pools

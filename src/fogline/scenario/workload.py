@@ -1,0 +1,117 @@
+"""The tasks of a scenario, generated or from a trace, handed out a batch at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fogline.errors import InputError, quote
+from fogline.scenario.arrivals import Arrivals
+from fogline.scenario.distributions import Distribution, Mixture, stream
+from fogline.scenario.kinds import Kinds
+from fogline.scenario.logs import Log
+from fogline.scenario.placement import Tasks
+
+BATCH = 16_384  # small enough to stay in the processor's cache
+_TIMES = ("arrival", "runtime", "end")
+
+
+class Batch(NamedTuple):
+    arrival: NDArray[np.float64]
+    kind: NDArray[np.int64]
+    size: NDArray[np.float64]
+    runtime: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Whatever a trace does not give is drawn, anew for each seed."""
+
+    tasks: Tasks
+    kinds: Kinds
+    count: int
+    trace: dict[str, NDArray[Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    origin: float = 0.0  # the trace's own time of its first arrival
+
+    @property
+    def span(self) -> float:
+        """The time of the last arrival; for generated tasks, the expected one."""
+        if self.tasks.rate is None:
+            return float(self.trace["arrival"][-1])
+        return self.count / self.tasks.rate / self.tasks.speedup
+
+    def batches(self, seed: int, purpose: str = "judging", count: int | None = None) -> Iterator[Batch]:
+        """Each `purpose` gets tasks of its own, so no learner trains on those that judge it."""
+        count = self.count if count is None else count
+        sizes = Mixture([size or Distribution() for size in self.kinds.sizes])
+        runtimes = Mixture([runtime or Distribution() for runtime in self.kinds.runtimes])
+        rngs = {part: stream(seed, f"{purpose} {part}") for part in ("kind", "size", "runtime")}
+        arrivals = None if self.trace else Arrivals(self.tasks, seed, purpose)
+        shares = np.array([kind.share for kind in self.tasks.kinds] or [1.0])
+        odds = shares / shares.sum() if np.ptp(shares) else None
+        for first in range(0, count, BATCH):
+            last = min(first + BATCH, count)
+            given = {name: column[first:last] for name, column in self.trace.items()}
+            if arrivals:
+                given["arrival"] = arrivals.take(last - first)
+                given["kind"] = rngs["kind"].choice(len(shares), last - first, p=odds)
+            if "size" not in given:
+                given["size"] = sizes.draw(rngs["size"], given["kind"])
+            if "runtime" not in given:
+                given["runtime"] = runtimes.draw(rngs["runtime"], given["kind"], given["size"])
+            yield Batch(**given)
+
+
+def load_workload(tasks: Tasks) -> Workload:
+    if tasks.file is not None:
+        return _read_trace(tasks)
+    kinds = Kinds.declared(tasks, [kind.name for kind in tasks.kinds] or [""])
+    return Workload(tasks, kinds, tasks.count, notes=_unsized(kinds))
+
+
+def _read_trace(tasks: Tasks) -> Workload:
+    log = Log(tasks)
+    # Of three time columns, those that the user named come first.
+    times = sorted((r for r in _TIMES if r in log.columns), key=lambda r: r not in tasks.columns)[:2]
+    declares_runtimes = tasks.runtime or any(kind.runtime for kind in tasks.kinds)
+    if len(times) < 2 and not (times == ["arrival"] and declares_runtimes):
+        raise log.lacks("two of arrival, end and runtime", 'arrival = "...", runtime = "..."')
+    instants = [role for role in ("arrival", "end") if role in times]
+    amounts = [role for role in ("runtime", "size") if role in log.columns and role in (*times, "size")]
+    log.need(instants + amounts)
+    trace, origin = log.values(instants, amounts)
+    if (end := trace.pop("end", None)) is not None:
+        if "arrival" in trace:
+            trace["runtime"] = end - trace["arrival"]
+            log.table.check(log.columns["end"], pl.Series(trace["runtime"] < 0), "is before the arrival.")
+        else:
+            trace["arrival"] = end - trace["runtime"]
+    count = log.table.frame.height
+    codes, names = log.labels("kind") if "kind" in log.columns else (np.zeros(count, np.int64), [""])
+    kinds = Kinds.declared(tasks, names)
+    if "runtime" not in trace and None in kinds.runtimes:
+        name = names[kinds.runtimes.index(None)]
+        raise InputError(f"{tasks.file}: has no run times, and the kind {quote(name)} declares none.")
+    first = trace["arrival"].min()
+    in_order = _in_arrival_order({**trace, "kind": codes})
+    in_order["arrival"] = (in_order["arrival"] - first) / tasks.speedup
+    notes = log.notes + ([] if "size" in trace else _unsized(kinds))
+    return Workload(tasks, kinds, count, in_order, notes, origin + first)
+
+
+def _in_arrival_order(columns: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    frame = pl.DataFrame(columns)
+    if not frame["arrival"].is_sorted():
+        frame = frame.sort("arrival", maintain_order=True)
+    return {column.name: column.to_numpy() for column in frame}
+
+
+def _unsized(kinds: Kinds) -> list[str]:
+    if None not in kinds.sizes:
+        return []
+    which = "Some kinds" if any(kinds.sizes) else "The tasks"
+    return [f'{which} have no size, so nothing is uploaded. Give one, like size = "1 MB".']

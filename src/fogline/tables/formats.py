@@ -1,0 +1,171 @@
+"""From a file of any known format to a table."""
+
+import json
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fogline.errors import InputError, quote
+from fogline.files import read_bytes, read_text
+from fogline.tables.delimited import read_delimited
+from fogline.tables.table import MAX_BYTES, ROW, Table, column_key
+
+MAX_ROWS = 100_000_000
+
+# The fields of the Standard Workload Format, in order. Fields 2, 4 and 14 bear our names.
+_SWF_FIELDS = (
+    "job arrival wait runtime processors cpu_time memory requested_processors requested_time"
+    " requested_memory status user group kind queue partition preceding_job think_time"
+)
+
+
+def read_table(path: Path, wanted: Collection[str]) -> Table:
+    """Read a file by its ending. `wanted` holds the keys of the columns that may be used."""
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    if ending in (".parquet", ".pq"):
+        return _read_parquet(path, wanted)
+    if ending in (".json", ".jsonl", ".ndjson"):
+        return _read_json(path, wanted)
+    if ending == ".swf":
+        return _read_swf(path)
+    if ending in (".xlsx", ".xls", ".ods", ".zip"):
+        raise InputError(f"{path}: {ending} files are not read. Save the table as CSV.")
+    return read_delimited(path, wanted)
+
+
+def _read_parquet(path: Path, wanted: Collection[str]) -> Table:
+    try:
+        scan = pl.scan_parquet(read_bytes(path, MAX_BYTES))
+        if scan.select(pl.len()).collect().item() > MAX_ROWS:
+            raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows.")
+        frame = _wanted_only(scan, wanted).collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"{path}: not a whole Parquet file ({quote(error)}).") from None
+    return Table(path, frame.with_row_index(ROW), lambda row: f"row {row + 1}")
+
+
+def _wanted_only(scan: pl.LazyFrame, wanted: Collection[str]) -> pl.LazyFrame:
+    """Name nested fields "outer.inner". Other columns keep their names, for messages, but no data."""
+    while nested := [name for name, kind in scan.collect_schema().items() if kind == pl.Struct]:
+        scan = scan.unnest(nested, separator=".")
+    unused = [name for name in scan.collect_schema() if column_key(name) not in wanted]
+    return scan.with_columns(pl.lit(None).alias(name) for name in unused)
+
+
+def _read_swf(path: Path) -> Table:
+    names = _SWF_FIELDS.split()
+    lines = _lines(read_text(path, MAX_BYTES)).filter(~pl.col("line").str.starts_with(";"))
+    fields = lines["line"].str.replace(";.*", "").str.extract_all(r"\S+")
+    Table(path, lines, _line).check(
+        "line", fields.list.len() != len(names), f"does not have the {len(names)} fields of SWF."
+    )
+    cells = fields.list.to_struct(fields=names).struct.unnest()
+    frame = cells.select(pl.when(~pl.all().is_in(["-1", "-1.0", "-1.00"])).then(pl.all()))
+    return Table(path, frame.with_columns(lines[ROW]), _line)
+
+
+def _lines(text: str) -> pl.DataFrame:
+    lines = pl.Series("line", [text]).str.split("\n").explode().str.strip_chars()
+    return lines.to_frame().with_row_index(ROW).filter(pl.col("line") != "")
+
+
+def _line(row: int) -> str:
+    return f"line {row + 1}"
+
+
+def _read_json(path: Path, wanted: Collection[str]) -> Table:
+    """A list of objects, alone or under a key; an object of columns; or an object a line."""
+    text = read_text(path, MAX_BYTES)
+    if not text or text.isspace():
+        raise InputError(f"{path}: the file is empty.")
+    if ".json" not in [s.lower() for s in path.suffixes] or re.match(r"\s*{.*}\s*\n\s*{", text):
+        return _read_json_lines(path, text, wanted)
+    records = _records(path, _parse_json(path, text, 0))
+
+    def locate(row: int) -> str:
+        return f"{_line_of_record(text, row)}record {row + 1}"
+
+    for row, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, {locate(row)}: {quote(record)} is not a JSON object.")
+    return Table(path, _frame(records, wanted).with_row_index(ROW), locate)
+
+
+def _read_json_lines(path: Path, text: str, wanted: Collection[str]) -> Table:
+    lines = _lines(text)
+    is_object = lines["line"].str.starts_with("{")
+    Table(path, lines, _line).check("line", ~is_object, "is not a JSON object.")
+    try:
+        whole = pl.read_ndjson(text.encode(), infer_schema_length=None)
+        frame = _wanted_only(whole.lazy(), wanted).collect().with_columns(lines[ROW])
+        if len({column_key(name) for name in frame.columns}) == frame.width:
+            return Table(path, frame, _line)
+    except pl.exceptions.PolarsError:
+        pass  # Polars names no line, and refuses a field whose type varies even if it is unused.
+    records = [_parse_json(path, line, row) for row, line in lines.iter_rows()]
+    return Table(path, _frame(records, wanted).with_columns(lines[ROW]), _line)
+
+
+def _parse_json(path: Path, text: str, lines_before: int) -> Any:
+    try:
+        return json.loads(text, parse_float=str, parse_int=str, parse_constant=str)
+    except json.JSONDecodeError as error:
+        line = lines_before + error.lineno
+        raise InputError(f"{path}, line {line}: not valid JSON: {error.msg}.") from None
+    except RecursionError:
+        raise InputError(f"{path}: the JSON is nested too deeply.") from None
+
+
+def _records(path: Path, document: Any) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    values = list(document.values()) if isinstance(document, dict) else []
+    tables = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if len(tables) == 1:
+        return tables[0]
+    if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if values and not tables and not any(isinstance(v, list | dict) for v in values):
+        return [document]
+    raise InputError(f"{path}: expected one list of objects, or an object of equally long lists.")
+
+
+def _line_of_record(text: str, row: int) -> str:
+    opening = re.search(r"\[\s*(?={)", text)
+    if opening is None:
+        return ""
+    at, decoder, gap = opening.end(), json.JSONDecoder(parse_int=str), re.compile(r"[\s,]*")
+    try:
+        for _ in range(row):
+            at = gap.match(text, decoder.raw_decode(text, at)[1]).end()  # type: ignore[union-attr]
+    except json.JSONDecodeError:
+        return ""
+    return "line {}, ".format(text.count("\n", 0, at) + 1)
+
+
+def _frame(records: list[dict[str, Any]], wanted: Collection[str]) -> pl.DataFrame:
+    """The wanted fields as text. Keys that differ only in spelling share a column."""
+    keys: dict[str, str] = {}
+    cells: dict[str, list[str | None]] = {}
+    for row, record in enumerate(records):
+        unread = list(record.items())
+        for name, value in unread:
+            if isinstance(value, dict):
+                unread += [(f"{name}.{inner}", item) for inner, item in value.items()]
+                continue
+            if name not in keys:
+                key = keys[name] = column_key(name)
+                if key in wanted:
+                    cells.setdefault(key, [None] * len(records))
+            if value is not None and keys[name] in cells:
+                cells[keys[name]][row] = str(value)
+    names = {key: name for name, key in reversed(keys.items())}
+    frame = pl.DataFrame(height=len(records))
+    return frame.with_columns(
+        pl.Series(name, cells[key], pl.String) if key in cells else pl.lit(None).alias(name)
+        for key, name in reversed(names.items())
+        if key in cells or len(names) < 1000
+    )
