@@ -1,54 +1,84 @@
 """The pending events of a simulated world, any of which can be moved or cancelled.
 
-Each source of events, such as a slot, has a number and at most one pending time. The sources
-play a knockout tournament, so a change replays one path to the root. Unlike a heap's, that path
-is known beforehand and needs no branch, which makes it several times faster.
+Events play a knockout tournament, so a change replays one path to the root. Unlike a heap's,
+that path is known beforehand and needs no branch, which makes it several times faster. Only as
+much of the tree is used as the most events pending at once have needed.
 """
 
 import numpy as np
 
-from fogline.compiled.functions import helper
-from fogline.compiled.structs import Row, Rows, Struct, rows
+from fogline.compiled.functions import helper, pick
+from fogline.compiled.structs import Ints, Row, Rows, Struct, rows
 
 _ONE = np.uint64(1)
 
 
 class _Winner(Row):
-    time: int  # the bits of a float, which order as integers do since no time is negative
-    source: int
+    time: float
+    event: int
 
 
 class Agenda(Struct):
+    tree: Rows[_Winner]  # node n has the children 2n and 2n + 1; event e is leaf `leaves + e`
     leaves: int
-    tree: Rows[_Winner]  # node n has the children 2n and 2n + 1; the root is node 1
+    root: int  # of the part in use
+    room: int = 1  # the leaves under it
+    pending: int = 0
+    unused: Ints  # a stack of event numbers, from `pending` on
+    subject: Ints  # what each event is about
 
 
-def new_agenda(sources: int) -> Agenda:
-    leaves = 1 << max(sources - 1, 1).bit_length()
-    never = np.float64(np.inf).view(np.int64)
-    return Agenda(leaves=leaves, tree=rows(_Winner, 2 * leaves, time=never))
+def new_agenda(most_pending: int) -> Agenda:
+    leaves = 1 << most_pending.bit_length()
+    return Agenda(
+        tree=rows(_Winner, 2 * leaves, time=np.inf),
+        leaves=leaves,
+        root=leaves,
+        unused=np.arange(leaves, dtype=np.int64),
+        subject=np.zeros(leaves, np.int64),
+    )
 
 
 @helper
-def schedule(agenda: Agenda, source: int, when: float) -> None:
-    """Set the time of a source's next event. Infinity cancels it."""
-    tree = agenda.tree
-    node = np.uint64(agenda.leaves + source)
-    time = int(np.float64(when).view(np.int64))
-    while node > _ONE:
-        tree[node].time, tree[node].source = time, source
+def reserve(agenda: Agenda, subject: int) -> int:
+    """A new event about `subject`, which does not happen until it is scheduled."""
+    if agenda.pending == agenda.room:
+        old, new = agenda.tree[agenda.root], agenda.tree[agenda.root >> 1]
+        new.time, new.event = old.time, old.event
+        agenda.root, agenda.room = agenda.root >> 1, agenda.room << 1
+    event = agenda.unused[agenda.pending]
+    agenda.pending += 1
+    agenda.subject[event] = subject
+    return event
+
+
+@helper
+def schedule(agenda: Agenda, event: int, time: float) -> None:
+    """Set or change the time of an event."""
+    tree, root = agenda.tree, np.uint64(agenda.root)
+    node = np.uint64(agenda.leaves + event)
+    while node != root:
+        tree[node].time, tree[node].event = time, event
         rival = tree[node ^ _ONE]
-        source ^= (source ^ rival.source) & -int(rival.time < time)
-        time = min(time, rival.time)
+        time, event = min(time, rival.time), pick(rival.time < time, rival.event, event)
         node >>= _ONE
-    tree[node].time, tree[node].source = time, source
+    tree[node].time, tree[node].event = time, event
+
+
+@helper
+def cancel(agenda: Agenda, event: int) -> None:
+    """Remove an event, whether or not its time has come. Its number may be given out again."""
+    agenda.pending -= 1
+    agenda.unused[agenda.pending] = event
+    schedule(agenda, event, np.inf)
 
 
 @helper
 def next_time(agenda: Agenda) -> float:
-    return float(np.int64(agenda.tree[1].time).view(np.float64))
+    """Infinity if nothing is scheduled."""
+    return agenda.tree[agenda.root].time
 
 
 @helper
-def next_source(agenda: Agenda) -> int:
-    return agenda.tree[1].source
+def next_event(agenda: Agenda) -> int:
+    return agenda.tree[agenda.root].event

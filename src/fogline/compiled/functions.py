@@ -18,11 +18,13 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import event
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
+from fogline.compiled.lanes import Lanes, spread
 from fogline.compiled.structs import numba_type
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T")
 _SOURCE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (fogline[\w.]+) import", re.MULTILINE)
 
@@ -81,6 +83,43 @@ def _call(typing: Any, address: Any, arguments: Any) -> Any:
 
 call = cast("Callable[[int, tuple[Any, ...]], int]", _call)
 """Call the hook at an address. A struct may be passed as its address, unknown to the caller."""
+
+
+def pick(condition: bool, chosen: _T, other: _T) -> _T:
+    """`chosen if condition else other`, compiled with no branch, for a condition left to chance."""
+    return chosen if condition else other
+
+
+@overload(pick)
+def _compiled_pick(condition: Any, chosen: Any, other: Any) -> Any:
+    def implementation(condition: Any, chosen: Any, other: Any) -> Any:
+        return _select(condition, chosen, other)
+
+    return implementation
+
+
+@intrinsic
+def _select(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(condition, Lanes):
+            lanes = signature.return_type
+            both = zip(args[1:], (chosen, other), strict=True)
+            return builder.select(args[0], *(spread(context, builder, *each, lanes) for each in both))
+        if signature.return_type == types.int64:
+            # LLVM turns a select in a loop back into a branch, but cannot see through a mask
+            # that has passed through an empty piece of assembly.
+            word = args[1].type
+            mask = builder.sext(args[0], word)
+            mask = builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [mask], False)
+            return builder.xor(args[2], builder.and_(builder.xor(args[1], args[2]), mask))
+        value = builder.select(*args)
+        value.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return value
+
+    if isinstance(condition, Lanes):
+        return (chosen if isinstance(chosen, Lanes) else other)(condition, chosen, other), generate
+    kind = typing.unify_types(types.unliteral(chosen), types.unliteral(other))
+    return kind(types.boolean, kind, kind), generate
 
 
 @contextmanager

@@ -16,21 +16,22 @@ _BINS = 100 << 8
 
 class Histogram(Struct):
     counts: Ints
-    values: Floats  # all of them, or none if there will be too many
+    values: Floats  # room for all of them or, if they will be too many, for the latest few
+    uncounted: int = 0  # counting them in bulk is faster than as they come
     size: int = 0
 
 
 def new_histogram(expected: int) -> Histogram:
-    kept = expected if expected <= EXACT_UP_TO else 0
+    kept = expected if expected <= EXACT_UP_TO else 4096
     return Histogram(counts=np.zeros(_BINS, np.int64), values=np.empty(kept))
 
 
 @helper
 def add(histogram: Histogram, value: float) -> None:
-    histogram.counts[_bin(value)] += 1
-    if histogram.size < len(histogram.values):
-        histogram.values[histogram.size] = value
-    histogram.size += 1
+    histogram.values[histogram.uncounted] = value
+    histogram.uncounted += 1
+    if histogram.uncounted == len(histogram.values):
+        _count(histogram)
 
 
 def rough_quantiles(histogram: Histogram, shares: ArrayLike) -> NDArray[np.float64]:
@@ -42,20 +43,21 @@ def rough_quantiles(histogram: Histogram, shares: ArrayLike) -> NDArray[np.float
 
 def quantiles(histogram: Histogram, shares: ArrayLike) -> NDArray[np.float64]:
     """As NumPy's default method gives them. Only the values in the bins that matter are sorted."""
+    ranks, weight, bins = _neighbours(histogram, shares)
     if histogram.size > len(histogram.values):
         return rough_quantiles(histogram, shares)
-    ranks, weight, bins = _neighbours(histogram, shares)
     wanted = np.zeros(_BINS, np.int64)
     wanted[bins] = 1
-    found = np.empty(histogram.counts @ wanted + 1)
+    found = np.empty(histogram.counts @ wanted)
     _gather(histogram, wanted, found)
-    found[:-1].sort()
+    found.sort()
     left_out = np.cumsum(histogram.counts * (1 - wanted))
     return _between(found[ranks - left_out[bins]], weight)
 
 
 def _neighbours(histogram: Histogram, shares: ArrayLike) -> tuple[Ints, Floats, Ints]:
     """The ranks on either side of each quantile, the upper one's weight, and their bins."""
+    _count(histogram)
     place = np.asarray(shares, np.float64) * (histogram.size - 1)
     ranks = np.array([np.floor(place), np.ceil(place)], np.int64)
     bins = np.searchsorted(np.cumsum(histogram.counts), ranks, side="right")
@@ -73,8 +75,18 @@ def _bin(value: float) -> int:
 
 
 @kernel
+def _count(histogram: Histogram) -> None:
+    counts, values = histogram.counts, histogram.values
+    for index in range(histogram.uncounted):
+        counts[_bin(values[index])] += 1
+    histogram.size += histogram.uncounted
+    histogram.uncounted = 0
+
+
+@kernel
 def _gather(histogram: Histogram, wanted: Ints, found: Floats) -> None:
-    size = 0
+    size, values = 0, histogram.values
     for index in range(histogram.size):
-        found[size] = histogram.values[index]
-        size += wanted[_bin(histogram.values[index])]
+        if wanted[_bin(values[index])]:
+            found[size] = values[index]
+            size += 1

@@ -6,6 +6,7 @@ pointer in compiled code, and the arrays read from it are borrowed, so nothing i
 Python owns all the memory and may swap an array for a larger one between calls.
 """
 
+import operator
 from typing import (
     Annotated,
     Any,
@@ -27,6 +28,7 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
     infer_getattr,
+    lower_builtin,
     lower_getattr_generic,
     lower_setattr_generic,
     models,
@@ -97,6 +99,13 @@ class _StructType(types.Type):
         super().__init__(f"{owner.__module__}.{owner.__qualname__}")
 
 
+class _FieldArray(types.Array):
+    """An array in a struct. No index counts from its end: checking for one costs a fifth."""
+
+    def __init__(self, dtype: Any, ndim: int) -> None:
+        super().__init__(dtype, ndim, "C", name=f"field({dtype}, {ndim})")
+
+
 def numba_type(annotation: Any) -> Any:
     """The Numba type of a field or argument with this annotation."""
     if get_origin(annotation) is Annotated:
@@ -114,8 +123,9 @@ class _Field:
     """A scalar or a struct's address takes one word; an array, its address and then its shape."""
 
     def __init__(self, name: str, kind: Any, offset: int) -> None:
-        self.name, self.kind, self.offset = name, kind, offset
-        self.words = 1 + kind.ndim if isinstance(kind, types.Array) else 1
+        self.name, self.kind, self.offset, self.words = name, kind, offset, 1
+        if isinstance(kind, types.Array):
+            self.kind, self.words = _FieldArray(kind.dtype, kind.ndim), 1 + kind.ndim
 
     def __get__(self, struct: "Struct", owner: type) -> Any:
         if self.kind == types.float64:
@@ -200,31 +210,22 @@ def _word(builder: Any, struct: Any, offset: int, held: Any) -> Any:
     return builder.bitcast(builder.gep(struct, [_WORD(offset)], inbounds=True), held.as_pointer())
 
 
-def _load_fixed(builder: Any, pointer: Any) -> Any:
-    """Load a word that only Python changes, so that LLVM may keep it across stores."""
-    value = builder.load(pointer)
-    value.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return value
-
-
 @lower_getattr_generic(_StructType)
 def _get(context: Any, builder: Any, kind: _StructType, struct: Any, name: str) -> Any:
     field = kind.owner._fields[name]
     if field.kind == types.boolean:
         return builder.icmp_signed("!=", builder.load(_word(builder, struct, field.offset, _WORD)), _WORD(0))
     if not isinstance(field.kind, types.Array):
-        pointer = _word(builder, struct, field.offset, context.get_value_type(field.kind))
-        is_struct = isinstance(field.kind, _StructType)
-        return _load_fixed(builder, pointer) if is_struct else builder.load(pointer)
+        return builder.load(_word(builder, struct, field.offset, context.get_value_type(field.kind)))
     array = context.make_array(field.kind)(context, builder)
     itemsize = _WORD(context.get_abi_sizeof(context.get_data_type(field.kind.dtype)))
     shape = [
-        _load_fixed(builder, _word(builder, struct, field.offset + word, _WORD))
+        builder.load(_word(builder, struct, field.offset + word, _WORD))
         for word in range(1, field.words)
     ]
     context.populate_array(
         array,
-        data=_load_fixed(builder, _word(builder, struct, field.offset, array.data.type)),
+        data=builder.load(_word(builder, struct, field.offset, array.data.type)),
         shape=shape,
         strides=[*(builder.mul(width, itemsize) for width in shape[1:]), itemsize],
         itemsize=itemsize,
@@ -241,3 +242,24 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
     held = types.int64 if field.kind == types.boolean else field.kind
     value = context.cast(builder, args[1], signature.args[1], held)
     builder.store(value, _word(builder, args[0], field.offset, value.type))
+
+
+register_model(_FieldArray)(models.ArrayModel)
+
+
+def _with_unsigned_index(operation: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, index, *value = signature.args
+        unsigned = types.uintp
+        if isinstance(index, types.UniTuple):
+            unsigned = types.UniTuple(unsigned, index.count)
+        plain = signature.return_type(array.copy(), unsigned, *value)
+        args = [args[0], context.cast(builder, args[1], index, unsigned), *args[2:]]
+        return context.get_function(operation, plain)(builder, args)
+
+    return generate
+
+
+for _index in (types.Integer, types.UniTuple(types.int64, 2)):
+    lower_builtin(operator.getitem, _FieldArray, _index)(_with_unsigned_index(operator.getitem))
+    lower_builtin(operator.setitem, _FieldArray, _index, types.Any)(_with_unsigned_index(operator.setitem))

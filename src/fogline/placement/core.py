@@ -6,12 +6,13 @@ arrival and `finish` for each end, in the order of time.
 
 import numpy as np
 
-from fogline.compiled.functions import call, helper
+from fogline.compiled.functions import call, helper, pick
 from fogline.compiled.structs import Struct
-from fogline.placement.fleet import NONE, Fleet, Task
+from fogline.placement.fleet import NONE, Fleet, Task, may_take
 from fogline.placement.forecast import (
     add_to_plan,
     expected_end,
+    note_first_due,
     replan,
     slot_time,
     upload_from,
@@ -51,7 +52,7 @@ def decide(fleet: Fleet, policy: Hooks, task: Task) -> int:
     """The policy's machine for a task, or NONE if it names one that may not take it."""
     machine = call(policy.choose, (fleet, task, policy.state))
     is_known = 0 <= machine < len(fleet.slots)
-    return machine if is_known and fleet.may_take[task.pool, machine] else NONE
+    return machine if is_known and may_take(fleet, machine, task) else NONE
 
 
 @helper
@@ -96,14 +97,16 @@ def finish(fleet: Fleet, policy: Hooks, now: float, ticket: int, ran: float) -> 
     heir = row.head
     if heir == NONE:
         fleet.free_slots[row.first_slot + fleet.tasks[machine]] = slot
-        fleet.slot_free[machine] = now
-        fleet.sleeps_at[machine] = np.inf if fleet.tasks[machine] else now + row.idle_timeout
+        fleet.slot_free[machine], row.replan_at = now, np.inf
+        fleet.sleeps_at[machine] = now + pick(fleet.tasks[machine] > 0, np.inf, row.idle_timeout)
     else:
         was_foreseen = fleet.due[slot] == now
         row.head = fleet.tickets[heir].next
         row.queued_work -= slot_time(fleet, fleet.tickets[heir])
         _seat(fleet, heir, slot)
-        if not was_foreseen:
+        if was_foreseen:
+            note_first_due(fleet, machine)
+        else:
             replan(fleet, machine)
     if policy.finished:
         call(policy.finished, (fleet, task, policy.state))
@@ -115,7 +118,7 @@ def finish(fleet: Fleet, policy: Hooks, now: float, ticket: int, ran: float) -> 
 def awake_seconds(fleet: Fleet, machine: int, until: float) -> float:
     """How long a machine has been awake, up to a time that is not before its last arrival."""
     row = fleet.machines[machine]
-    return float(row.awake + max(min(fleet.sleeps_at[machine], until) - row.counted_to, 0.0))
+    return row.awake + max(min(fleet.sleeps_at[machine], until) - row.counted_to, 0.0)
 
 
 @helper

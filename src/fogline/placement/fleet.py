@@ -6,8 +6,9 @@ This is all that a policy sees. It holds no run time of a task that has not ende
 import numpy as np
 
 from fogline.compiled.chance import Chance, chance_from
+from fogline.compiled.functions import helper
+from fogline.compiled.lanes import padded
 from fogline.compiled.structs import (
-    FlagGrid,
     Floats,
     IntGrid,
     Ints,
@@ -21,6 +22,7 @@ from fogline.scenario.distributions import Distribution
 from fogline.scenario.site import Site
 
 NONE = -1  # in place of a ticket or a slot
+BARRED = (1 << 63) - 1
 
 
 class Task(Row):
@@ -57,12 +59,14 @@ class Machine(Row):
     awake: float  # seconds, up to `counted_to`
     head: int  # of its queue of tasks without a slot
     tail: int
+    replan_at: float  # if it is full, when the first of its running tasks is due
     queued_work: float  # the seconds for which those are expected to hold slots
 
 
 class Fleet(Struct):
     now: float = 0.0
     reserved: bool  # whether a task holds its slot during its upload
+    boots: bool  # whether any machine takes time to wake
     chance: Chance
 
     # One entry for each machine.
@@ -86,7 +90,7 @@ class Fleet(Struct):
     free_slots: Ints  # a stack for each machine
 
     kinds: Rows[Kind]
-    may_take: FlagGrid  # pool × machine
+    pools: IntGrid  # pool × machine: the machine's own number, or BARRED if it is not a member
     members: IntGrid  # the machines of each pool, first in its row
     pool_size: Ints
 
@@ -103,19 +107,24 @@ class Fleet(Struct):
 def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
     count, slots = len(site.names), int(site.slots.sum())
     declared = [runtime or Distribution() for runtime in site.kinds.runtimes]
+
+    def scannable(values: Floats) -> Floats:
+        return padded(values)[:count]  # the last block of a scan reads past the end
+
     return Fleet(
         reserved=site.reserved,
+        boots=bool(site.boot.any()),
         chance=chance_from(rng),
         slots=site.slots.copy(),
         speed=site.speed.copy(),
         bandwidth=site.bandwidth.copy(),
-        boot=site.boot.copy(),
+        boot=scannable(site.boot),
         tasks=np.zeros(count, np.int64),
-        sleeps_at=np.where(np.isinf(site.idle_timeout), np.inf, -np.inf),
-        link_free=np.zeros(count),
-        slot_free=np.zeros(count),
-        seconds_per_byte=8 / site.bandwidth,
-        slowness=1 / site.speed,
+        sleeps_at=scannable(np.where(np.isinf(site.idle_timeout), np.inf, -np.inf)),
+        link_free=scannable(np.zeros(count)),
+        slot_free=scannable(np.zeros(count)),
+        seconds_per_byte=scannable(8 / site.bandwidth),
+        slowness=scannable(1 / site.speed),
         scores=np.zeros(count),
         machines=rows(
             Machine,
@@ -123,6 +132,7 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
             first_slot=np.cumsum(site.slots) - site.slots,
             idle_timeout=site.idle_timeout,
             head=NONE,
+            replan_at=np.inf,
         ),
         holder=np.full(slots, NONE, np.int64),
         due=np.zeros(slots),
@@ -136,11 +146,16 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
             estimate=[runtime.mean for runtime in declared],
             per_byte=[runtime.per_byte for runtime in declared],
         ),
-        may_take=site.pools,
+        pools=padded(np.where(site.pools, np.arange(count), BARRED), BARRED),
         members=np.argsort(~site.pools, axis=1, kind="stable").astype(np.int64),
         pool_size=site.pools.sum(axis=1, dtype=np.int64),
         tickets=rows(Task, 0),
     )
+
+
+@helper
+def may_take(fleet: Fleet, machine: int, task: Task) -> bool:
+    return fleet.pools[task.pool, machine] != BARRED
 
 
 def make_room(fleet: Fleet, arrivals: int) -> None:

@@ -6,7 +6,7 @@ run as long again as it has so far.
 
 import numpy as np
 
-from fogline.compiled.functions import helper, routine
+from fogline.compiled.functions import helper, pick, routine
 from fogline.placement.fleet import NONE, Fleet, Task
 
 # After a surprise, so many queued tasks are planned again one by one, and the work of the rest
@@ -34,25 +34,27 @@ def slot_time(fleet: Fleet, task: Task) -> float:
 
 @helper
 def is_awake(fleet: Fleet, machine: int) -> bool:
-    return bool(fleet.now <= fleet.sleeps_at[machine])
+    return fleet.now <= fleet.sleeps_at[machine]
 
 
 @helper
 def upload_from(fleet: Fleet, machine: int) -> float:
     """When a machine could be up, with its link free."""
+    if not fleet.boots:  # a sleeping machine is then as good as an idle one, and scans are faster
+        return max(fleet.now, fleet.link_free[machine])
     if_awake, if_asleep = max(fleet.now, fleet.link_free[machine]), fleet.now + fleet.boot[machine]
-    return float(if_awake if is_awake(fleet, machine) else if_asleep)
+    return pick(is_awake(fleet, machine), if_awake, if_asleep)
 
 
 @helper
 def least_delay(fleet: Fleet, machine: int, task: Task) -> float:
     """The predicted delay, unless the machine has an overdue task, and then a lower bound.
 
-    It has no branch, so a loop over machines vectorises.
+    It changes nothing, so it serves a whole block of machines as well as one.
     """
     upload = task.size * fleet.seconds_per_byte[machine]
     start = run_start(fleet.reserved, upload_from(fleet, machine), upload, fleet.slot_free[machine])
-    return float(start - fleet.now + task.estimate * fleet.slowness[machine])
+    return start - fleet.now + task.estimate * fleet.slowness[machine]
 
 
 @helper
@@ -66,34 +68,44 @@ def predicted_delay(fleet: Fleet, machine: int, task: Task) -> float:
 def predicted_wait(fleet: Fleet, machine: int) -> float:
     """T_w: the time until a machine is up and has both its link and a slot free."""
     refresh(fleet, machine)
-    return float(max(upload_from(fleet, machine), fleet.slot_free[machine]) - fleet.now)
+    return max(upload_from(fleet, machine), fleet.slot_free[machine]) - fleet.now
+
+
+@helper
+def is_stale(fleet: Fleet, machine: int) -> bool:
+    return fleet.machines[machine].replan_at < fleet.now
 
 
 @helper
 def refresh(fleet: Fleet, machine: int) -> bool:
     """Plan a full machine again if one of its tasks is overdue, and say whether it was."""
-    if fleet.tasks[machine] < fleet.slots[machine]:
-        return False
-    first, soonest = fleet.machines[machine].first_slot, np.inf
-    for slot in range(first, first + fleet.slots[machine]):
-        soonest = min(soonest, fleet.due[slot])
-    if soonest < fleet.now:
+    was_stale = is_stale(fleet, machine)
+    if was_stale:
         replan(fleet, machine)
-    return bool(soonest < fleet.now)
+    return was_stale
+
+
+@helper
+def note_first_due(fleet: Fleet, machine: int) -> None:
+    row, soonest = fleet.machines[machine], np.inf
+    for slot in range(row.first_slot, row.first_slot + fleet.slots[machine]):
+        soonest = min(soonest, fleet.due[slot])
+    row.replan_at = soonest
 
 
 @routine
 def replan(fleet: Fleet, machine: int) -> None:
     """Work out when a full machine's slots will be free, from its running and queued tasks."""
     row, slots = fleet.machines[machine], fleet.slots[machine]
-    soonest = np.inf
+    first_due = soonest = np.inf
     for slot in range(row.first_slot, row.first_slot + slots):
         end = fleet.due[slot]
+        first_due = min(first_due, end)
         if end < fleet.now:
             started = end - fleet.tickets[fleet.holder[slot]].run
             end = fleet.now + (fleet.now - started)
         fleet.plan[slot], soonest = end, min(soonest, end)
-    fleet.slot_free[machine] = soonest
+    row.replan_at, fleet.slot_free[machine] = first_due, soonest
     ticket, unplanned = row.head, row.queued_work
     for _ in range(_REPLANNED):
         if ticket == NONE:
@@ -114,7 +126,7 @@ def add_to_plan(fleet: Fleet, task: Task) -> None:
     first = taken = fleet.machines[machine].first_slot
     soonest, second = plan[first], np.inf
     for slot in range(first + 1, first + fleet.slots[machine]):
-        taken = slot if plan[slot] < soonest else taken
+        taken = pick(plan[slot] < soonest, slot, taken)
         soonest, second = min(soonest, plan[slot]), min(second, max(soonest, plan[slot]))
     plan[taken] = expected_end(fleet, task, soonest)
     fleet.slot_free[machine] = min(second, plan[taken])

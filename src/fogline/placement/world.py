@@ -1,12 +1,12 @@
 """The simulated world: what really happens to tasks, told to the core only once it has happened.
 
-One resumable loop serves every policy. Each slot has at most one pending end in the agenda.
+One resumable loop serves every policy. Each task in a slot has its end in the agenda.
 """
 
 import numpy as np
 
-from fogline.compiled.agenda import Agenda, new_agenda, next_source, next_time, schedule
-from fogline.compiled.functions import helper, kernel
+from fogline.compiled.agenda import Agenda, cancel, new_agenda, next_event, next_time, reserve, schedule
+from fogline.compiled.functions import helper, kernel, pick
 from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, grown, rows
 from fogline.placement.core import Hooks, admit, assign, decide, finish
 from fogline.placement.fleet import NONE, Fleet, make_room
@@ -99,7 +99,7 @@ def _arrive(world: World, index: int) -> bool:
     if choice == NONE:
         return False
     machine, truth = world.machines[choice], world.tasks[ticket]
-    machine.up_at = max(machine.up_at, now + (0.0 if is_awake(fleet, choice) else machine.boot))
+    machine.up_at = max(machine.up_at, now + pick(is_awake(fleet, choice), 0.0, machine.boot))
     truth.number = fleet.placed
     truth.upload = 8 * world.size[index] / machine.bandwidth
     truth.run = world.runtime[index] / machine.speed
@@ -109,18 +109,23 @@ def _arrive(world: World, index: int) -> bool:
     world.tally.boot += machine.up_at - now
     assign(fleet, world.policy, ticket, choice)
     if task.slot != NONE:
-        schedule(world.agenda, task.slot, _start(world, ticket))
+        schedule(world.agenda, reserve(world.agenda, ticket), _start(world, ticket))
     return True
 
 
 @helper
 def _end_next(world: World) -> None:
-    fleet, now, slot = world.fleet, next_time(world.agenda), next_source(world.agenda)
-    ticket = fleet.holder[slot]
+    fleet, agenda = world.fleet, world.agenda
+    now, event = next_time(agenda), next_event(agenda)
+    ticket = agenda.subject[event]
     truth = world.tasks[ticket]
     note_end(world.tally, truth.number, fleet.tickets[ticket], now, truth.upload, truth.run)
     heir = finish(fleet, world.policy, now, ticket, truth.run)
-    schedule(world.agenda, slot, np.inf if heir == NONE else _start(world, heir))
+    if heir == NONE:
+        cancel(agenda, event)
+    else:
+        agenda.subject[event] = heir
+        schedule(agenda, event, _start(world, heir))
 
 
 @helper

@@ -52,18 +52,23 @@ class Workload:
         rngs = {part: stream(seed, f"{purpose} {part}") for part in ("kind", "size", "runtime")}
         arrivals = None if self.trace else Arrivals(self.tasks, seed, purpose)
         shares = np.array([kind.share for kind in self.tasks.kinds] or [1.0])
-        odds = shares / shares.sum() if np.ptp(shares) else None
         for first in range(0, count, BATCH):
             last = min(first + BATCH, count)
             given = {name: column[first:last] for name, column in self.trace.items()}
             if arrivals:
                 given["arrival"] = arrivals.take(last - first)
-                given["kind"] = rngs["kind"].choice(len(shares), last - first, p=odds)
+                given["kind"] = _draw_kinds(rngs["kind"], shares, last - first)
             if "size" not in given:
                 given["size"] = sizes.draw(rngs["size"], given["kind"])
             if "runtime" not in given:
                 given["runtime"] = runtimes.draw(rngs["runtime"], given["kind"], given["size"])
             yield Batch(**given)
+
+
+def _draw_kinds(rng: np.random.Generator, shares: NDArray[np.float64], count: int) -> NDArray[np.int64]:
+    if (shares == shares[0]).all():
+        return rng.integers(len(shares), size=count, dtype=np.uint16).astype(np.int64)
+    return rng.choice(len(shares), count, p=shares / shares.sum())
 
 
 def load_workload(tasks: Tasks) -> Workload:

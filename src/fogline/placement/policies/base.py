@@ -8,11 +8,14 @@ import numpy as np
 
 from fogline.compiled.chance import below
 from fogline.compiled.functions import Hook, helper, vectorised
+from fogline.compiled.lanes import bits
 from fogline.compiled.structs import Struct
 from fogline.placement.core import Hooks
-from fogline.placement.fleet import Fleet, Task
-from fogline.scenario.placement import Placement
+from fogline.placement.fleet import Fleet, Task, may_take
+from fogline.scenario.placement import MAX_MACHINES, Placement
 from fogline.scenario.site import Site
+
+_MACHINE_BITS = (1 << MAX_MACHINES.bit_length()) - 1
 
 NewState = Callable[[Site, Placement, np.random.Generator], Struct]
 
@@ -56,7 +59,7 @@ def heuristic(
 @helper
 def any_machine(fleet: Fleet, task: Task) -> int:
     """One of the machines that may take a task, at random."""
-    return int(fleet.members[task.pool, below(fleet.chance, fleet.pool_size[task.pool])])
+    return fleet.members[task.pool, below(fleet.chance, fleet.pool_size[task.pool])]
 
 
 @helper
@@ -72,7 +75,7 @@ def two_machines(fleet: Fleet, task: Task) -> tuple[int, int]:
 @helper
 def use(fleet: Fleet, machine: int) -> float:
     """Tasks for each slot. From 1 up, no slot is free."""
-    return float(fleet.tasks[machine] / fleet.slots[machine])
+    return fleet.tasks[machine] / fleet.slots[machine]
 
 
 @helper
@@ -95,7 +98,28 @@ def lowest_score(fleet: Fleet, task: Task) -> float:
     scores, best = fleet.scores, np.inf
     if fleet.pool_size[task.pool] < len(scores):
         for machine in range(len(scores)):
-            scores[machine] = scores[machine] if fleet.may_take[task.pool, machine] else np.inf
+            scores[machine] = scores[machine] if may_take(fleet, machine, task) else np.inf
     for machine in range(len(scores)):
         best = scores[machine] if scores[machine] < best else best
     return best
+
+
+@helper
+def rank(fleet: Fleet, task: Task, machine: int, score: float) -> int:
+    """A score, not negative, and its machine in one integer, so that one vector loop finds both.
+
+    The machine takes the place of the score's last bits: scores within 3 parts in 10¹¹ tie.
+    """
+    return (bits(score) & ~_MACHINE_BITS) | fleet.pools[task.pool][machine]
+
+
+@helper
+def ranked(rank: int) -> int:
+    """The machine that has this rank."""
+    return rank & _MACHINE_BITS
+
+
+@helper
+def score_of(rank: int) -> float:
+    """The greatest score that ties with this rank. For BARRED it is NaN, which nothing exceeds."""
+    return np.int64(rank | _MACHINE_BITS).view(np.float64)

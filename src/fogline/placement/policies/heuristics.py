@@ -5,17 +5,21 @@ import math
 import numpy as np
 
 from fogline.compiled.functions import helper
+from fogline.compiled.lanes import WIDE, block, least
 from fogline.compiled.structs import Floats, Ints, Struct
-from fogline.placement.fleet import Fleet, Task
-from fogline.placement.forecast import least_delay, predicted_delay, refresh
+from fogline.placement.fleet import BARRED, Fleet, Task, may_take
+from fogline.placement.forecast import is_stale, least_delay, predicted_delay, refresh
 from fogline.placement.policies.base import (
     any_machine,
     heuristic,
     lowest,
-    lowest_score,
+    rank,
+    ranked,
+    score_of,
     two_machines,
     use,
 )
+from fogline.scenario.site import Site
 
 
 @heuristic()
@@ -31,7 +35,7 @@ class Turns(Struct):
 def round_robin(fleet: Fleet, task: Task, turns: Turns) -> int:
     turn = turns.next[task.pool]
     turns.next[task.pool] = turn + 1 if turn + 1 < fleet.pool_size[task.pool] else 0
-    return int(fleet.members[task.pool, turn])
+    return fleet.members[task.pool, turn]
 
 
 @heuristic()
@@ -65,14 +69,14 @@ class Order(Struct):
 @heuristic(lambda site, _, rng: Order(machines=rng.permutation(len(site.names))))
 def hybrid(fleet: Fleet, task: Task, order: Order) -> int:
     """Ray: as least-allocated, but use under half counts as none, and ties go in a fixed order."""
-    best, least = -1, np.inf
+    best, lightest = -1, np.inf
     for machine in order.machines:
-        if fleet.may_take[task.pool, machine]:
+        if may_take(fleet, machine, task):
             used = use(fleet, machine)
             if used < 0.5:
-                return int(machine)
-            if used < least:
-                best, least = machine, used
+                return machine
+            if used < lightest:
+                best, lightest = machine, used
     return best
 
 
@@ -97,7 +101,7 @@ def _cost(fleet: Fleet, latencies: Latencies, machine: int) -> float:
         latency = latencies.estimate[machine] * _decay(fleet, latencies, machine)
     else:
         latency = fleet.delay / fleet.finished if fleet.finished else 1.0
-    return float(latency * (fleet.tasks[machine] + 1))
+    return latency * (fleet.tasks[machine] + 1)
 
 
 def _observe(fleet: Fleet, task: Task, latencies: Latencies) -> None:
@@ -114,22 +118,40 @@ def peak_ewma(fleet: Fleet, task: Task, latencies: Latencies) -> int:
     return second if _cost(fleet, latencies, second) < _cost(fleet, latencies, first) else first
 
 
-@heuristic()
-def earliest_finish(fleet: Fleet, task: Task) -> int:
+class Links(Struct):
+    fastest_first: Ints
+    least_slowness: float
+    few: int  # with up to so many tasks in the fleet, a walk down the list beats a scan
+
+    @classmethod
+    def of(cls, site: Site) -> "Links":
+        only_links_differ = not site.boot.any() and not np.ptp(site.speed)
+        return cls(
+            fastest_first=np.argsort(-site.bandwidth, kind="stable"),
+            least_slowness=1 / site.speed.max(),
+            few=len(site.names) // 4 if only_links_differ else -1,
+        )
+
+
+@heuristic(lambda site, _, rng: Links.of(site))
+def earliest_finish(fleet: Fleet, task: Task, links: Links) -> int:
     """The least predicted delay; the first such machine on a tie."""
-    scores = fleet.scores
-    for machine in range(len(scores)):
-        scores[machine] = least_delay(fleet, machine, task)
-    least, best = lowest_score(fleet, task), len(scores)
-    for machine in range(len(scores)):
-        best = min(best, machine if scores[machine] == least else len(scores))
-    if not refresh(fleet, best):
-        return best
-    # Its score was only a lower bound, so look closely at each machine that might now beat it.
-    least = least_delay(fleet, best, task)
-    for machine in range(len(scores)):
-        if scores[machine] <= least:
-            delay = predicted_delay(fleet, machine, task)
-            if delay < least or (delay == least and machine < best):
-                best, least = machine, delay
-    return best
+    lead = BARRED
+    if fleet.placed - fleet.finished > links.few:
+        ranks = rank(fleet, task, block(0), least_delay(fleet, block(0), task))
+        for first in range(WIDE, len(fleet.slots), WIDE):
+            delays = least_delay(fleet, block(first), task)
+            ranks = min(ranks, rank(fleet, task, block(first), delays))
+        best = ranked(least(ranks))
+        if not refresh(fleet, best):  # or else its delay was only a lower bound
+            return best
+        lead = rank(fleet, task, best, least_delay(fleet, best, task))
+    run = task.estimate * links.least_slowness
+    for machine in links.fastest_first:
+        if task.size * fleet.seconds_per_byte[machine] + run > score_of(lead):
+            break
+        place = rank(fleet, task, machine, least_delay(fleet, machine, task))
+        if is_stale(fleet, machine) and place < lead:
+            place = rank(fleet, task, machine, predicted_delay(fleet, machine, task))
+        lead = min(lead, place)
+    return ranked(lead)

@@ -1,0 +1,184 @@
+"""Explicit vectors, for the few loops that decide fogline's speed.
+
+`array[block(i)]` reads or writes several neighbouring elements at once, and arithmetic on them
+is lane by lane, so a helper written for one index serves a block as well. LLVM maps the lanes
+to whatever the processor has. Its own vectoriser gives up on, or wastes, loops this short.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
+
+WIDE = 8  # lanes of 64 bits in a block
+NARROW = 32  # lanes of 32 bits
+
+
+def padded(values: NDArray[Any], fill: float = 0) -> NDArray[Any]:
+    """A copy whose rows fill whole blocks, each of which starts on a cache line."""
+    *rows, width = values.shape
+    shape = (*rows, width + -width % (WIDE if values.itemsize == 8 else NARROW))
+    size = math.prod(shape) * values.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    copy = memory[-memory.ctypes.data % 64 :][:size].view(values.dtype).reshape(shape)
+    copy[..., :width], copy[..., width:] = values, fill
+    return copy
+
+
+class _Block(types.Type):
+    def __init__(self) -> None:
+        super().__init__("block")
+
+
+class Lanes(types.Type):
+    def __init__(self, scalar: Any, count: int) -> None:
+        self.scalar, self.count = scalar, count
+        super().__init__(f"lanes({scalar}, {count})")
+
+
+@register_model(_Block)
+class _BlockModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Block) -> None:
+        super().__init__(manager, kind, ir.IntType(64))
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        scalar = manager.lookup(kind.scalar).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(scalar, kind.count))
+
+
+def _compiled(typer: Callable[..., Any]) -> Callable[..., Any]:
+    return cast("Callable[..., Any]", intrinsic(typer))
+
+
+@_compiled
+def block(typing: Any, first: Any) -> Any:
+    """The index of the block that starts at `first`."""
+    return _Block()(types.int64), lambda context, builder, signature, args: args[0]
+
+
+def _held_by(array: Any) -> Lanes:
+    return Lanes(array.dtype, WIDE if array.dtype.bitwidth == 64 else NARROW)
+
+
+def _address(context: Any, builder: Any, array: Any, args: Any) -> Any:
+    data = context.make_array(array)(context, builder, args[0]).data
+    vector = context.get_value_type(_held_by(array))
+    return builder.bitcast(builder.gep(data, [args[1]], inbounds=True), vector.as_pointer())
+
+
+def spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    """A scalar copied into every lane. Lanes stay as they are."""
+    if isinstance(kind, Lanes):
+        return value
+    vector, index = context.get_value_type(lanes), ir.IntType(32)
+    scalar = context.cast(builder, value, kind, lanes.scalar)
+    one = builder.insert_element(vector(ir.Undefined), scalar, index(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(index, lanes.count)(None))
+
+
+@intrinsic
+def _load(typing: Any, array: Any, where: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args), align=4)
+
+    return _held_by(array)(array, where), generate
+
+
+@intrinsic
+def _store(typing: Any, array: Any, where: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = spread(context, builder, args[2], value, _held_by(array))
+        builder.store(lanes, _address(context, builder, array, args), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, where, value), generate
+
+
+@overload(operator.getitem, strict=False)
+def _read(array: Any, where: Any) -> Any:
+    return (lambda array, where: _load(array, where)) if isinstance(where, _Block) else None
+
+
+@overload(operator.setitem, strict=False)
+def _write(array: Any, where: Any, value: Any) -> Any:
+    if isinstance(where, _Block):
+        return lambda array, where, value: _store(array, where, value)
+    return None
+
+
+def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+    """Give lanes an operation of two operands, either of which may be a scalar."""
+
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        lanes = a if isinstance(a, Lanes) else b
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            both = (spread(context, builder, *each, lanes) for each in zip(args, (a, b), strict=True))
+            return emit(builder, *both)
+
+        return (Lanes(types.boolean, lanes.count) if compares else lanes)(a, b), generate
+
+    @overload(operation, strict=False)
+    def choose(a: Any, b: Any) -> Any:
+        return (lambda a, b: apply(a, b)) if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+
+
+def _less(builder: Any, a: Any, b: Any) -> Any:
+    is_whole = isinstance(a.type.element, ir.IntType)
+    return builder.icmp_signed("<", a, b) if is_whole else builder.fcmp_ordered("<", a, b)
+
+
+_FUSE = ("contract",)
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define(operator.and_, lambda builder, a, b: builder.and_(a, b))
+_define(operator.or_, lambda builder, a, b: builder.or_(a, b))
+_define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), compares=True)
+_define(min, lambda builder, a, b: builder.select(_less(builder, a, b), a, b))
+_define(max, lambda builder, a, b: builder.select(_less(builder, b, a), a, b))
+
+
+@_compiled
+def bits(typing: Any, value: Any) -> Any:
+    """A float's bits as an integer, or the same lane by lane."""
+    whole = Lanes(types.int64, WIDE) if isinstance(value, Lanes) else types.int64
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(whole))
+
+    return whole(value), generate
+
+
+def _reduce(builder: Any, name: str, args: list[Any], **flags: Any) -> Any:
+    shape = ir.FunctionType(args[-1].type.element, [each.type for each in args])
+    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.{name}")
+    return builder.call(function, args, **flags)
+
+
+@_compiled
+def least(typing: Any, lanes: Any) -> Any:
+    """The least of some 64-bit integer lanes."""
+    return types.int64(lanes), lambda _, builder, __, args: _reduce(builder, f"smin.v{WIDE}i64", list(args))
+
+
+@_compiled
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of some 32-bit float lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = [ir.FloatType()(-0.0), args[0]]
+        return _reduce(builder, f"fadd.v{NARROW}f32", operands, fastmath=("reassoc",))
+
+    return types.float32(lanes), generate
