@@ -74,7 +74,7 @@ class Rows(Protocol[_R]):
     def __len__(self) -> int: ...
 
 
-def rows(row: type[_R], count: int, **columns: Any) -> Rows[_R]:
+def rows(row: type[_R], count: int, /, **columns: Any) -> Rows[_R]:
     """A table of `count` rows, zero but for the given columns."""
     table = np.zeros(count, row.dtype)
     for name, values in columns.items():

@@ -68,10 +68,11 @@ class Learning(Section):
     tlrl_layers: _Layers = Field(default=[18, 4])
     optimiser: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
     step_size: Annotated[Positive, Field(le=1)] = 0.001
+    step_half_life: Positive = 500
     batch: Annotated[Whole, Field(ge=1, le=1024)] = 32
     update_every: Annotated[Whole, Field(ge=1)] = 1
-    replay: Annotated[Whole, Field(ge=1, le=1_000_000)] = 2_000
-    sync_every: Annotated[Whole, Field(ge=1)] = 250
+    replay: Annotated[Whole, Field(ge=1, le=1_000_000)] = 4_000
+    sync_every: Annotated[Whole, Field(ge=1)] = 500
     clusters: Annotated[Whole, Field(ge=1, le=1000)] = 20
     wait_bucket: Period = 1.0
     max_states: Annotated[Whole, Field(ge=1, le=10_000_000)] = 50_000

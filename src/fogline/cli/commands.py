@@ -1,0 +1,158 @@
+"""The commands and their options."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import fogline
+from fogline.errors import InputError, printable
+from fogline.files import check_writable, whole_files
+
+if TYPE_CHECKING:
+    from fogline.report.page import Page
+
+app = typer.Typer(
+    help="Try policies for the network's edge on your own traces.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Scenario = Annotated[
+    str | None,
+    typer.Argument(help="A TOML file or a built-in's name.  [default: city]", metavar="[SCENARIO]"),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the scenario. Repeats."),
+]
+Seeds = Annotated[int, typer.Option(metavar="N", help="How many seeds to run.")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="[default: one for each core]")]
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fogline {fogline.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    logger = logging.getLogger("fogline")
+    logger.handlers, logger.propagate = [_Notes()], False
+    logger.setLevel(logging.INFO)
+
+
+@app.command()
+def compare(
+    scenario: Scenario = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A name or a trained file. Repeats.  [default: all]"),
+    ] = None,
+    seeds: Seeds = 5,
+    settings: Settings = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the report, summary and logs here.")
+    ] = None,
+    threads: Threads = None,
+) -> None:
+    """Run policies side by side: a table and an HTML report."""
+    report = out / "report.html" if out else Path("fogline-report.html")
+    if out or not as_json:
+        check_writable(report)
+    options: dict[str, Any] = {"seeds": seeds, "threads": threads, "progress": True}
+    result = fogline.compare(scenario, policy, set=_overrides(settings), log=bool(out), **options)
+    if as_json:
+        print(json.dumps(result.to_json(), indent=1), flush=True)
+    else:
+        _show(result.page())
+    if out:
+        result.save(out)
+    elif not as_json:
+        result.write_report(report)
+    if not as_json:
+        print(f"Report: {report}")
+
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("scenario.toml"),
+) -> None:
+    """Write a commented scenario to start from."""
+    if file.exists():
+        raise InputError(f"{file}: already exists. Name another file.")
+    with whole_files(file) as (draft,):
+        draft.write_bytes((Path(fogline.__file__).parent / "scenario/builtin/city.toml").read_bytes())
+    print(f"Wrote {file}. Edit it, then run: fogline compare {file}")
+
+
+@app.command()
+def train(
+    scenario: Scenario = None,
+    policy: Annotated[str, typer.Option(metavar="NAME", help="A policy that learns.")] = "tlrl",
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    settings: Settings = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: NAME.policy]")] = None,
+) -> None:
+    """Train a policy, and save it for --policy FILE."""
+    if out is None:  # an earlier training is kept, unless the user names its file
+        names = (Path(f"{policy}{f'-{n}' if n > 1 else ''}.policy") for n in range(1, 10**6))
+        out = next(name for name in names if not name.exists())
+    check_writable(out)
+    fogline.train(scenario, policy, seed=seed, set=_overrides(settings), progress=True).save(out)
+    print(f"Saved {out}. Use it with: fogline compare {scenario or 'city'} --policy {out}")
+
+
+@app.command()
+def reproduce(
+    paper: Annotated[str, typer.Argument(help="offloading", metavar="PAPER")],
+    seeds: Seeds = 10,
+    settings: Settings = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the claims as JSON.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.html here.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Redraw a paper's figures, and mark each claim reproduced or not."""
+    report = out / "report.html" if out else Path(f"fogline-{paper}.html")
+    check_writable(report)
+    overrides = _overrides(settings)
+    result = fogline.reproduce(paper, seeds=seeds, set=overrides, threads=threads, progress=True)
+    result.write_report(report)
+    if as_json:
+        print(json.dumps({"claims": list(map(vars, result.claims))}, indent=1))
+    else:
+        _show(result.page())
+        print(f"Report: {report}")
+
+
+def _overrides(settings: list[str] | None) -> dict[str, Any]:
+    from fogline.scenario.loading import parse_override
+
+    return dict(map(parse_override, settings or ()))
+
+
+def _show(page: "Page") -> None:
+    from rich.console import Console
+
+    from fogline.report.terminal import show
+
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    show(page.sections, Console(highlight=False))

@@ -1,0 +1,119 @@
+"""What the offloading paper's learners share: how they see the fleet, and their reward.
+
+They number machines from the fastest link down. A policy that was trained on one draw of a
+fleet then still makes sense on another.
+"""
+
+import numpy as np
+
+from fogline.compiled.functions import helper, routine
+from fogline.compiled.structs import FlagGrid, Floats, Ints, Singles, Struct
+from fogline.placement.fleet import Fleet, Task
+from fogline.placement.forecast import is_awake, least_delay, predicted_wait
+from fogline.scenario.placement import Placement
+from fogline.scenario.site import Site
+
+_INSTANT = 1e-9  # no delay counts as less, so that 1/delay is finite
+
+# Waits matter most, and must still count when they are longer than any seen in training, so they
+# enter a network large and unsquashed. Counts of tasks enter small, or their noise reorders
+# machines that are nearly equal.
+_WAIT_GAIN, _RUNNING_GAIN, _LARGEST_INPUT = 5.0, 0.2, 1000.0
+
+
+class Sight(Struct):
+    """One run's sight of the fleet. What is learned lies elsewhere, so runs can share it."""
+
+    learns: bool
+    epsilon: float
+    explores_until: int  # so many tasks; after them it is greedy, but may still learn
+    beta: float
+    order: Ints  # the machine at each place
+    allowed: FlagGrid  # pool × place
+    waits: Floats  # T_w, at each place
+    running: Ints  # N_c
+    state: Singles  # a network's input
+    least: float = 0.0  # of 1/delay for the latest task, over the machines that may take it
+    greatest: float = 0.0
+    delay: float = 0.0  # predicted for the latest task
+    typical_seconds_per_byte: float
+    service: float = 0.0  # a typical upload and run, summed over the tasks seen
+    seen: int = 0
+    rewards: float = 0.0  # Eq 10, summed
+    q: float = 0.0  # the Q values of its choices, summed; for tlrl, Eq 18
+
+
+def new_sight(site: Site, settings: Placement, inputs: int) -> Sight:
+    order = by_link(site)
+    return Sight(
+        learns=False,
+        epsilon=settings.learning.epsilon,
+        explores_until=0,
+        beta=settings.beta,
+        order=order,
+        allowed=np.ascontiguousarray(site.pools[:, order]),
+        waits=np.zeros(len(order)),
+        running=np.zeros(len(order), np.int64),
+        state=np.zeros(inputs, np.float32),
+        typical_seconds_per_byte=float(np.median(8 / site.bandwidth)),
+    )
+
+
+def by_link(site: Site) -> Ints:
+    return np.lexsort((-site.speed, -site.bandwidth)).astype(np.int64)
+
+
+@routine
+def look(sight: Sight, fleet: Fleet, task: Task) -> None:
+    """Eq 9: each machine's wait, and how many tasks run on it."""
+    shortest, longest = np.inf, 0.0
+    for place in range(len(sight.order)):
+        machine = sight.order[place]
+        sight.waits[place] = predicted_wait(fleet, machine)
+        sight.running[place] = min(fleet.tasks[machine], fleet.slots[machine])
+        if sight.allowed[task.pool, place]:
+            delay = least_delay(fleet, machine, task)
+            shortest, longest = min(shortest, delay), max(longest, delay)
+    sight.least, sight.greatest = 1 / max(longest, _INSTANT), 1 / max(shortest, _INSTANT)
+    sight.service += task.estimate + task.size * sight.typical_seconds_per_byte
+    sight.seen += 1
+
+
+@helper
+def set_inputs(sight: Sight, pair: int, wait: float, share_running: float) -> None:
+    """A wait is measured in typical tasks, so the scenario's scale of time does not matter."""
+    tasks = wait / (sight.service / sight.seen + _INSTANT)
+    sight.state[2 * pair] = min(_WAIT_GAIN * tasks, _LARGEST_INPUT)
+    sight.state[2 * pair + 1] = _RUNNING_GAIN * share_running
+
+
+@helper
+def epsilon(sight: Sight, fleet: Fleet) -> float:
+    return sight.epsilon if fleet.placed < sight.explores_until else 0.0
+
+
+@routine
+def utilisation(fleet: Fleet) -> float:
+    """Eq 1 and 2: the running tasks, over the slots of the machines that are awake."""
+    running = slots = 0
+    for machine in range(len(fleet.slots)):
+        running += min(fleet.tasks[machine], fleet.slots[machine])
+        slots += fleet.slots[machine] * is_awake(fleet, machine)
+    return running / max(slots, 1)
+
+
+@helper
+def weigh(sight: Sight, used: float, delay: float) -> float:
+    """Eq 10, 14 and 17: β × utilisation + (1 − β) × Normal(1 / delay)."""
+    span = sight.greatest - sight.least
+    normal = (1 / max(delay, _INSTANT) - sight.least) / span if span else 1.0
+    return sight.beta * used + (1 - sight.beta) * min(max(normal, 0.0), 1.0)
+
+
+@helper
+def earn(sight: Sight, fleet: Fleet, q: float) -> float:
+    """Eq 10, once the task is placed."""
+    reward = weigh(sight, utilisation(fleet), sight.delay)
+    sight.rewards += reward
+    sight.q += q
+    return reward

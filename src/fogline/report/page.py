@@ -1,0 +1,65 @@
+"""What a page holds, whichever way it is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fogline.results.half import Results
+
+
+@dataclass(frozen=True)
+class Grid:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    marked: frozenset[tuple[int, int]] = frozenset()  # the best cells, as (row, column)
+    is_prose: bool = False  # words and not numbers, so cells wrap and align left
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    figure: dict[str, Any]  # for Plotly
+    is_wide: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lead: str = ""
+    grid: Grid | None = None
+    remarks: Sequence[str] = ()
+    charts: Sequence[Chart] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    sections: Sequence[Section]
+    notes: Sequence[str] = field(default_factory=list)
+
+
+def summary_section(results: Results, charts: Sequence[Chart] = ()) -> Section:
+    """The table of policies, best first, and who won."""
+    first = next(each for each in results.shown if each.key in results.contested)
+    ranked = results.summary.sort(first.key, descending=first.more_is_better, maintain_order=True)
+    rows = [
+        [row["policy"], *(m.write(row[m.key], row[f"{m.key}_margin"]) for m in results.shown)]
+        for row in ranked.iter_rows(named=True)
+    ]
+    marked = {
+        (row, column)
+        for column, each in enumerate(results.shown, 1)
+        for row, value in enumerate(ranked[each.key])
+        if each.key in results.contested
+        and value == (max if each.more_is_better else min)(ranked[each.key])
+    }
+    seeds = len(results.seeds)
+    spread = f"Means of {seeds} seeds, ± their 95% intervals." if seeds > 1 else "One seed."
+    return Section(
+        title=results.decision.capitalize(),
+        lead=f"{results.caption}. {spread}",
+        grid=Grid(["policy", *(each.title for each in results.shown)], rows, frozenset(marked)),
+        remarks=results.verdicts(),
+        charts=charts,
+    )

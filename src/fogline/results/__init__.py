@@ -1,0 +1,1 @@
+"""One record of results, from which the table, the JSON and the report are all made."""

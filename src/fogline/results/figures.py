@@ -1,0 +1,44 @@
+"""The figures that runs report, how they are written, and how sure their means are."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    unit: str = ""
+    more_is_better: bool = False
+
+    def write(self, value: float, margin: float | None = None) -> str:
+        """A value with its unit and, where it is known and not zero, its margin."""
+        scale = 100 if self.unit == "%" else 1
+        text = number(value * scale)
+        if margin:
+            decimals = len(text.partition(".")[2])
+            text += f" ±{margin * scale:,.{decimals}f}" if abs(value) < 1e9 else ""
+        return text + {"": "", "%": "%"}.get(self.unit, f" {self.unit}")
+
+
+def number(value: float) -> str:
+    """Three significant digits, or more for a large whole number."""
+    if value == 0 or not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.3g}"
+    rounded = float(f"{value:.3g}")
+    return f"{value:,.{max(2 - math.floor(math.log10(abs(rounded))), 0)}f}"
+
+
+def margin(samples: ArrayLike) -> float | None:
+    """Half the width of the 95% interval of a mean, by Student's t. One sample gives None."""
+    values = np.asarray(samples, np.float64)
+    if len(values) < 2:
+        return None
+    if not np.ptp(values):
+        return 0.0
+    from scipy.special import stdtrit  # takes a tenth of a second, which some runs can save
+
+    return float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values)))

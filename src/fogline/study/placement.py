@@ -1,0 +1,194 @@
+"""Running a scenario's placement half: each policy on each seed, gathered into results."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from fogline.compiled.structs import Struct
+from fogline.errors import InputError
+from fogline.placement.demand import Demand
+from fogline.placement.policies.base import HEURISTICS, Policy
+from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
+from fogline.placement.simulation import DISTRIBUTION, Outcome, Progress, Simulation
+from fogline.placement.training import Curve, Point, check_step, pieces, train
+from fogline.results.placement import PlacementResults
+from fogline.scenario.distributions import stream
+from fogline.scenario.schema import Scenario
+from fogline.scenario.site import Site, draw_site, idle_machine_notes
+from fogline.scenario.workload import Batch, load_workload
+from fogline.study.entrants import Entrant, entrants, placement_names
+from fogline.study.jobs import Job
+
+MAX_LOG_ROWS = 200_000_000
+_COSTS = {"dqn": (400, 30), "tlrl": (100, 15), "q-table": (15, 10)}  # a task: learning, frozen
+_CURVE = dict.fromkeys(("mean_delay", "utilisation", "reward", "q"), pl.Float64)
+_log = logging.getLogger("fogline")
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    seed: int
+    outcome: Outcome
+    points: list[Point]
+    demand: Demand | None
+    learner: Learner | None
+
+
+class PlacementStudy:
+    def __init__(self, scenario: Scenario) -> None:
+        assert scenario.tasks is not None
+        self.scenario, self.settings = scenario, scenario.placement
+        self.workload = load_workload(scenario.tasks)
+        self.machines = self.site(0).names
+        self.notes: list[str] = []
+        for note in self.workload.notes + idle_machine_notes(scenario, self.workload.kinds):
+            self._note(note)
+
+    def site(self, seed: int) -> Site:
+        return draw_site(self.scenario, self.workload.kinds, seed)
+
+    def everyone(self) -> list[Entrant]:
+        if len(self.machines) <= MAX_MACHINES:
+            return entrants(placement_names())
+        self._note(f"The paper's learners take at most {MAX_MACHINES:,} machines, so sit this out.")
+        return entrants(HEURISTICS)
+
+    def jobs(self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool) -> list[Job[Run]]:
+        rows = len(field) * len(seeds) * self.workload.count
+        if keep_log and rows > MAX_LOG_ROWS:
+            raise InputError(
+                f"A log of every task would have {rows:,} rows, past the limit of {MAX_LOG_ROWS:,}."
+                " Run fewer policies, seeds or tasks, or ask for no log (no --out)."
+            )
+        return [
+            self.job(entrant, seed, keep_log, weighs_demand=entrant is field[0])
+            for entrant in field
+            for seed in seeds
+        ]
+
+    def job(
+        self,
+        entrant: Entrant,
+        seed: int,
+        keep_log: bool = False,
+        weighs_demand: bool = False,
+        keep_learner: bool = False,
+    ) -> Job[Run]:
+        learning, frozen = _COSTS.get(entrant.policy, (1, 1))
+        judged, trains = self.workload.count, entrant.learns and not self.workload.trace
+        trained = self.settings.learning.train_tasks if trains else 0
+        cost = trained * learning + judged * (learning if entrant.learns and not trains else frozen)
+        run = partial(self._run, entrant, seed, keep_log, weighs_demand, keep_learner)
+        return Job(run, trained + judged, cost / (trained + judged))
+
+    def train(self, name: str, site: Site, seed: int, progress: Progress, checks: bool = True) -> Curve:
+        curve = self._new_curve(name, site, seed)
+        train(curve, site, self.workload, seed, self.settings.learning.train_tasks, progress, checks)
+        return curve
+
+    def results(self, runs: Sequence[Run]) -> PlacementResults:
+        demands = [run.demand for run in runs if run.demand]
+        load = float(np.mean([demand.load for demand in demands]))
+        if load > 1:
+            self._note(
+                f"The load is about {load:.0%} of what the machines can carry, so queues grow"
+                " under every policy, and delays depend on how long the run is."
+            )
+        delays = [{"policy": r.label, "share": DISTRIBUTION, "delay": r.outcome.delays} for r in runs]
+        return PlacementResults(
+            runs=pl.DataFrame([{"policy": r.label, "seed": r.seed, **r.outcome.figures} for r in runs]),
+            count=self.workload.count,
+            machines=len(self.machines),
+            floor=float(np.mean([demand.floor for demand in demands])),
+            load=load,
+            delays=_stacked(delays).group_by("policy", "share", maintain_order=True).mean(),
+            awake=_stacked(
+                {"policy": r.label, "time": r.outcome.awake[:, 0], "machines": r.outcome.awake[:, 1]}
+                for r in runs
+                if r.seed == runs[0].seed
+            ),
+            curves=curve_table(runs),
+            learned_online=bool(self.workload.trace),
+            log=pl.concat(map(self._log_of, runs)) if len(runs[0].outcome.log) else None,
+        )
+
+    def _run(
+        self,
+        entrant: Entrant,
+        seed: int,
+        keep_log: bool,
+        weighs_demand: bool,
+        keep_learner: bool,
+        progress: Progress,
+    ) -> Run:
+        site, workload = self.site(seed), self.workload
+        policy, state, curve = self._prepare(entrant, site, seed, progress)
+        rng = stream(seed, "choices")
+        run = Simulation(site, policy, state, rng, workload.count, workload.span, keep_log)
+        demand = Demand(site) if weighs_demand else None
+        batches = demand.watch(workload.batches(seed)) if demand else workload.batches(seed)
+        if curve and entrant.learns and workload.trace:
+            batches = _noted(batches, curve, run, check_step(workload.count))
+        outcome = run.run(batches, progress)
+        learner = curve.learner if curve and keep_learner else None
+        return Run(entrant.label, seed, outcome, curve.points if curve else [], demand, learner)
+
+    def _prepare(
+        self, entrant: Entrant, site: Site, seed: int, progress: Progress
+    ) -> tuple[Policy, Struct | None, Curve | None]:
+        options = self.settings.learning
+        if entrant.trained:
+            curve = Curve(Learner.restored(entrant.trained, site), options.gamma)
+        elif entrant.policy not in LEARNERS:
+            policy, rng = HEURISTICS[entrant.policy], stream(seed, "policy")
+            return policy, policy.new_state and policy.new_state(site, self.settings, rng), None
+        elif entrant.learns and not self.workload.trace:
+            curve = self.train(entrant.policy, site, seed, progress)
+            assert curve.best is not None
+            curve.learner = Learner.restored(curve.best, site)
+        else:
+            curve = self._new_curve(entrant.policy, site, seed)
+            if entrant.learns:
+                return curve.learner.policy, curve.learner.learning(options.explore_tasks), curve
+        return curve.learner.policy, curve.learner.frozen()[0], curve
+
+    def _new_curve(self, name: str, site: Site, seed: int) -> Curve:
+        learner = Learner(name, site, self.settings, stream(seed, "policy"))
+        return Curve(learner, self.settings.learning.gamma)
+
+    def _log_of(self, run: Run) -> pl.DataFrame:
+        log = run.outcome.log
+        times = pl.DataFrame({name: log[name] for name in ("arrival", "start", "finish")})
+        return times.select(
+            pl.lit(run.label).alias("policy"),
+            pl.lit(run.seed, pl.Int64).alias("seed"),
+            pl.int_range(pl.len(), dtype=pl.Int64).alias("task"),
+            pl.Series("machine", self.machines).gather(log["machine"]),
+            pl.all(),
+            delay=pl.col("finish") - pl.col("arrival"),
+        )
+
+    def _note(self, note: str) -> None:
+        self.notes.append(note)
+        _log.warning(note)
+
+
+def curve_table(runs: Iterable[Run]) -> pl.DataFrame:
+    rows = [{"policy": run.label, "seed": run.seed, **point} for run in runs for point in run.points]
+    return pl.DataFrame(rows, {"policy": pl.String, "seed": pl.Int64, "tasks": pl.Int64, **_CURVE})
+
+
+def _stacked(parts: Iterable[dict[str, object]]) -> pl.DataFrame:
+    return pl.concat(pl.DataFrame(part) for part in parts)
+
+
+def _noted(batches: Iterable[Batch], curve: Curve, run: Simulation, step: int) -> Iterator[Batch]:
+    for piece in pieces(batches, step):
+        yield piece
+        if run.fleet.placed % step == 0:
+            curve.note_live(run)

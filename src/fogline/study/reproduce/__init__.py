@@ -1,0 +1,1 @@
+"""Redrawing the papers' figures, and judging their claims on what was just measured."""

@@ -1,0 +1,39 @@
+"""A paper's claims, each marked from a measurement."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fogline.files import whole_files
+from fogline.report.html import render
+from fogline.report.page import Grid, Page, Section
+
+
+@dataclass(frozen=True)
+class Claim:
+    claim: str
+    measured: str
+    reproduced: bool
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    title: str
+    seeds: int
+    claims: Sequence[Claim]
+    evidence: Sequence[Section]
+
+    def page(self) -> Page:
+        rows = [
+            [each.claim, each.measured, "reproduced" if each.reproduced else "not reproduced"]
+            for each in self.claims
+        ]
+        marked = frozenset((row, 2) for row, each in enumerate(self.claims) if each.reproduced)
+        grid = Grid(["the paper says", "measured", "verdict"], rows, marked, is_prose=True)
+        lead = f"{len(marked)} of {len(rows)} reproduced, over {self.seeds} seed(s)."
+        return Page(self.title, [Section("Claims", lead, grid), *self.evidence])
+
+    def write_report(self, path: str | os.PathLike[str]) -> None:
+        with whole_files(Path(path)) as (draft,):
+            draft.write_bytes(render(self.page()).encode())
