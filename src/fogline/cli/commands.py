@@ -30,7 +30,9 @@ Scenario = Annotated[
 ]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the scenario. Repeats."),
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a dotted key of the scenario. Repeats."
+    ),
 ]
 Seeds = Annotated[int, typer.Option(metavar="N", help="How many seeds to run.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="[default: one for each core]")]
@@ -100,7 +102,9 @@ def init(
     if file.exists():
         raise InputError(f"{file}: already exists. Name another file.")
     with whole_files(file) as (draft,):
-        draft.write_bytes((Path(fogline.__file__).parent / "scenario/builtin/city.toml").read_bytes())
+        draft.write_bytes(
+            (Path(fogline.__file__).parent / "scenario/builtin/city.toml").read_bytes()
+        )
     print(f"Wrote {file}. Edit it, then run: fogline compare {file}")
 
 

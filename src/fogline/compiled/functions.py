@@ -104,7 +104,9 @@ def _select(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
         if isinstance(condition, Lanes):
             lanes = signature.return_type
             both = zip(args[1:], (chosen, other), strict=True)
-            return builder.select(args[0], *(spread(context, builder, *each, lanes) for each in both))
+            return builder.select(
+                args[0], *(spread(context, builder, *each, lanes) for each in both)
+            )
         if signature.return_type == types.int64:
             # LLVM turns a select in a loop back into a branch, but cannot see through a mask
             # that has passed through an empty piece of assembly.

@@ -18,7 +18,8 @@ from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 WIDE = 8  # lanes of 64 bits in a block
-NARROW = 32  # lanes of 32 bits
+NARROW = 16  # lanes of 32 bits
+LONG = 64  # lanes of 32 bits in a long block, which is several registers
 
 
 def padded(values: NDArray[Any], fill: float = 0) -> NDArray[Any]:
@@ -33,8 +34,9 @@ def padded(values: NDArray[Any], fill: float = 0) -> NDArray[Any]:
 
 
 class _Block(types.Type):
-    def __init__(self) -> None:
-        super().__init__("block")
+    def __init__(self, bits: int) -> None:
+        self.bits = bits
+        super().__init__(f"block({bits})")
 
 
 class Lanes(types.Type):
@@ -63,16 +65,21 @@ def _compiled(typer: Callable[..., Any]) -> Callable[..., Any]:
 @_compiled
 def block(typing: Any, first: Any) -> Any:
     """The index of the block that starts at `first`."""
-    return _Block()(types.int64), lambda context, builder, signature, args: args[0]
+    return _Block(64 * WIDE)(types.int64), lambda context, builder, signature, args: args[0]
 
 
-def _held_by(array: Any) -> Lanes:
-    return Lanes(array.dtype, WIDE if array.dtype.bitwidth == 64 else NARROW)
+@_compiled
+def long_block(typing: Any, first: Any) -> Any:
+    return _Block(32 * LONG)(types.int64), lambda context, builder, signature, args: args[0]
 
 
-def _address(context: Any, builder: Any, array: Any, args: Any) -> Any:
-    data = context.make_array(array)(context, builder, args[0]).data
-    vector = context.get_value_type(_held_by(array))
+def _held_by(array: Any, where: _Block) -> Lanes:
+    return Lanes(array.dtype, where.bits // array.dtype.bitwidth)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    vector = context.get_value_type(_held_by(*signature.args[:2]))
     return builder.bitcast(builder.gep(data, [args[1]], inbounds=True), vector.as_pointer())
 
 
@@ -89,16 +96,16 @@ def spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> A
 @intrinsic
 def _load(typing: Any, array: Any, where: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args), align=4)
+        return builder.load(_address(context, builder, signature, args), align=4)
 
-    return _held_by(array)(array, where), generate
+    return _held_by(array, where)(array, where), generate
 
 
 @intrinsic
 def _store(typing: Any, array: Any, where: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = spread(context, builder, args[2], value, _held_by(array))
-        builder.store(lanes, _address(context, builder, array, args), align=4)
+        lanes = spread(context, builder, args[2], value, _held_by(array, where))
+        builder.store(lanes, _address(context, builder, signature, args), align=4)
         return context.get_dummy_value()
 
     return types.none(array, where, value), generate
@@ -124,7 +131,9 @@ def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) ->
         lanes = a if isinstance(a, Lanes) else b
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            both = (spread(context, builder, *each, lanes) for each in zip(args, (a, b), strict=True))
+            both = (
+                spread(context, builder, *each, lanes) for each in zip(args, (a, b), strict=True)
+            )
             return emit(builder, *both)
 
         return (Lanes(types.boolean, lanes.count) if compares else lanes)(a, b), generate
@@ -161,24 +170,48 @@ def bits(typing: Any, value: Any) -> Any:
     return whole(value), generate
 
 
-def _reduce(builder: Any, name: str, args: list[Any], **flags: Any) -> Any:
-    shape = ir.FunctionType(args[-1].type.element, [each.type for each in args])
-    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.{name}")
-    return builder.call(function, args, **flags)
+def _intrinsic(builder: Any, name: str, gives: Any, value: Any, **flags: Any) -> Any:
+    shape = ir.FunctionType(gives, [value.type])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, shape, name), [value], **flags
+    )
 
 
 @_compiled
 def least(typing: Any, lanes: Any) -> Any:
     """The least of some 64-bit integer lanes."""
-    return types.int64(lanes), lambda _, builder, __, args: _reduce(builder, f"smin.v{WIDE}i64", list(args))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _intrinsic(builder, f"llvm.vector.reduce.smin.v{WIDE}i64", ir.IntType(64), args[0])
+
+    return types.int64(lanes), generate
 
 
 @_compiled
-def total(typing: Any, lanes: Any) -> Any:
-    """The sum of some 32-bit float lanes."""
+def over_root(typing: Any, top: Any, bottom: Any) -> Any:
+    """top / sqrt(bottom) for 32-bit lanes, by the processor's fast estimate if it has one."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        operands = [ir.FloatType()(-0.0), args[0]]
-        return _reduce(builder, f"fadd.v{NARROW}f32", operands, fastmath=("reassoc",))
+        name = f"llvm.sqrt.v{top.count}f32"
+        root = _intrinsic(builder, name, args[1].type, args[1], fastmath=("fast",))
+        return builder.fdiv(args[0], root, flags=("fast",))
 
-    return types.float32(lanes), generate
+    return top(top, bottom), generate
+
+
+@_compiled
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring an element into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address, flag = (
+            builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t),
+            ir.IntType(32),
+        )
+        shape = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(3), flag(1)])  # to read, keep, as data
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), generate

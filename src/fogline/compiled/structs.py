@@ -7,11 +7,13 @@ Python owns all the memory and may swap an array for a larger one between calls.
 """
 
 import operator
+from functools import cache
 from typing import (
     Annotated,
     Any,
     ClassVar,
     Protocol,
+    Self,
     TypeVar,
     cast,
     dataclass_transform,
@@ -48,6 +50,7 @@ SingleGrid = Annotated[NDArray[np.float32], types.float32[:, ::1]]
 ShortGrid = Annotated[NDArray[np.uint16], types.uint16[:, ::1]]
 
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
+_from_dtype = cache(from_dtype)
 _WORD = ir.IntType(64)
 
 
@@ -124,24 +127,24 @@ class _Field:
 
     def __init__(self, name: str, kind: Any, offset: int) -> None:
         self.name, self.kind, self.offset, self.words = name, kind, offset, 1
+        self.scalar = next((plain for plain, held in _SCALARS.items() if held == kind), None)
         if isinstance(kind, types.Array):
             self.kind, self.words = _FieldArray(kind.dtype, kind.ndim), 1 + kind.ndim
 
     def __get__(self, struct: "Struct", owner: type) -> Any:
-        if self.kind == types.float64:
+        if self.scalar is float:
             return struct._words.view(np.float64).item(self.offset)
-        if self.kind in _SCALARS.values():
-            word = struct._words.item(self.offset)
-            return bool(word) if self.kind == types.boolean else word
+        if self.scalar:
+            return self.scalar(struct._words.item(self.offset))
         return struct._owned[self.name]
 
     def __set__(self, struct: "Struct", value: Any) -> None:
-        if self.kind == types.float64:
+        if self.scalar is float:
             struct._words.view(np.float64)[self.offset] = value
-        elif self.kind in _SCALARS.values():
+        elif self.scalar:
             struct._words[self.offset] = value
-        elif isinstance(self.kind, types.Array):
-            found = (from_dtype(value.dtype), value.ndim, value.flags.c_contiguous)
+        elif self.words > 1:
+            found = (_from_dtype(value.dtype), value.ndim, value.flags.c_contiguous)
             if found != (self.kind.dtype, self.kind.ndim, True):
                 raise TypeError(f"{self.name} must be {self.kind}, not {found}")
             struct._words[self.offset :][: self.words] = (value.ctypes.data, *value.shape)
@@ -182,6 +185,10 @@ class Struct:
         for name, value in values.items():
             setattr(self, name, value)
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with its own scalars, which shares this one's arrays and structs."""
+        return type(self)(**{name: getattr(self, name) for name in self._fields} | changes)
+
 
 @register_model(_StructType)
 class _StructModel(models.PrimitiveModel):
@@ -214,9 +221,13 @@ def _word(builder: Any, struct: Any, offset: int, held: Any) -> Any:
 def _get(context: Any, builder: Any, kind: _StructType, struct: Any, name: str) -> Any:
     field = kind.owner._fields[name]
     if field.kind == types.boolean:
-        return builder.icmp_signed("!=", builder.load(_word(builder, struct, field.offset, _WORD)), _WORD(0))
+        return builder.icmp_signed(
+            "!=", builder.load(_word(builder, struct, field.offset, _WORD)), _WORD(0)
+        )
     if not isinstance(field.kind, types.Array):
-        return builder.load(_word(builder, struct, field.offset, context.get_value_type(field.kind)))
+        return builder.load(
+            _word(builder, struct, field.offset, context.get_value_type(field.kind))
+        )
     array = context.make_array(field.kind)(context, builder)
     itemsize = _WORD(context.get_abi_sizeof(context.get_data_type(field.kind.dtype)))
     shape = [
@@ -237,7 +248,7 @@ def _get(context: Any, builder: Any, kind: _StructType, struct: Any, name: str) 
 @lower_setattr_generic(_StructType)
 def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
     field = signature.args[0].owner._fields[name]
-    if field.kind not in _SCALARS.values():
+    if not field.scalar:
         raise TypeError(f"compiled code cannot replace {name}; write into it instead")
     held = types.int64 if field.kind == types.boolean else field.kind
     value = context.cast(builder, args[1], signature.args[1], held)
@@ -262,4 +273,6 @@ def _with_unsigned_index(operation: Any) -> Any:
 
 for _index in (types.Integer, types.UniTuple(types.int64, 2)):
     lower_builtin(operator.getitem, _FieldArray, _index)(_with_unsigned_index(operator.getitem))
-    lower_builtin(operator.setitem, _FieldArray, _index, types.Any)(_with_unsigned_index(operator.setitem))
+    lower_builtin(operator.setitem, _FieldArray, _index, types.Any)(
+        _with_unsigned_index(operator.setitem)
+    )

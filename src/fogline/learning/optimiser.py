@@ -1,15 +1,18 @@
-"""Adam, and plain gradient descent."""
+"""Adam, and plain gradient descent, a block of weights at a time."""
+
+from typing import Any
 
 import numpy as np
 
-from fogline.compiled.functions import vectorised
-from fogline.compiled.lanes import padded
+from fogline.compiled.functions import helper
+from fogline.compiled.lanes import over_root, padded
 from fogline.compiled.structs import Singles, Struct
 
-_KEEP_MEAN, _KEEP_SQUARE = np.float32(0.9), np.float32(0.999)
-_ONE, _ZERO = np.float32(1), np.float32(0)
-_EPSILON_SQUARED = np.float32(1e-16)
-_NEGLIGIBLE = np.float32(1e-16)  # smaller means would decay into subnormals, which are slow
+_KEEP_MEAN, _TAKE_MEAN = np.float32(0.9), np.float32(0.1)
+_KEEP_SQUARE, _TAKE_SQUARE = np.float32(0.999), np.float32(0.001)
+# Adam's epsilon, 1e-8, goes under the root. There, and with a nudge to the mean that is far too
+# small to move a weight, it keeps both from decaying into subnormal numbers, which are slow.
+_EPSILON_SQUARED, _NUDGE = np.float32(1e-16), np.float32(1e-25)
 
 
 class Optimiser(Struct):
@@ -17,31 +20,37 @@ class Optimiser(Struct):
     step_size: float
     half_life: float  # the steps after which the step size has halved; it falls as 1/steps
     steps: int = 0
+    pace: Singles  # of the current step
     mean: Singles
     square: Singles
 
 
 def new_optimiser(name: str, step_size: float, half_life: float, size: int) -> Optimiser:
-    mean, square = (padded(np.zeros(size, np.float32)) for _ in range(2))
-    return Optimiser(is_adam=name == "adam", step_size=step_size, half_life=half_life, mean=mean, square=square)
+    return Optimiser(
+        is_adam=name == "adam",
+        step_size=step_size,
+        half_life=half_life,
+        pace=np.zeros(1, np.float32),
+        mean=padded(np.zeros(size, np.float32)),
+        square=padded(np.zeros(size, np.float32)),
+    )
 
 
-@vectorised
-def step(optimiser: Optimiser, weights: Singles, gradient: Singles) -> None:
-    """Move the weights against the gradient, and set the gradient to zero."""
-    optimiser.steps += 1
+@helper
+def begin_step(optimiser: Optimiser) -> None:
     pace = optimiser.step_size / (1 + optimiser.steps / optimiser.half_life)
-    if not optimiser.is_adam:
-        for at in range(len(weights)):
-            weights[at] -= np.float32(pace) * gradient[at]
-            gradient[at] = _ZERO
-        return
+    optimiser.steps += 1
     unbias = np.sqrt(1 - 0.999**optimiser.steps) / (1 - 0.9**optimiser.steps)
-    size, means, squares = np.float32(pace * unbias), optimiser.mean, optimiser.square
-    for at in range(len(weights)):
-        slope, gradient[at] = gradient[at], _ZERO
-        mean = _KEEP_MEAN * means[at] + (_ONE - _KEEP_MEAN) * slope
-        # Epsilon goes under the root, where it also keeps the square from becoming subnormal.
-        square = _KEEP_SQUARE * squares[at] + (_ONE - _KEEP_SQUARE) * (slope * slope + _EPSILON_SQUARED)
-        means[at], squares[at] = mean if abs(mean) > _NEGLIGIBLE else _ZERO, square
-        weights[at] -= size * mean / np.sqrt(square)
+    optimiser.pace[0] = pace * unbias if optimiser.is_adam else pace
+
+
+@helper
+def update(optimiser: Optimiser, weights: Singles, at: Any, slopes: Any) -> None:
+    """Move one block of weights against their slopes."""
+    if optimiser.is_adam:
+        mean = optimiser.mean[at] * _KEEP_MEAN + (slopes * _TAKE_MEAN + _NUDGE)
+        square = optimiser.square[at] * _KEEP_SQUARE
+        square = square + (slopes * slopes + _EPSILON_SQUARED) * _TAKE_SQUARE
+        optimiser.mean[at], optimiser.square[at] = mean, square
+        slopes = over_root(mean, square)
+    weights[at] = weights[at] - slopes * optimiser.pace[0]

@@ -1,19 +1,21 @@
-"""A multilayer perceptron that skips its zeros.
+"""A multilayer perceptron with rectified units, made for inputs that are mostly zero.
 
-Most inputs are zero (idle machines) and so are half the rectified units, so each layer is a sum
-of the few weight rows whose input is not zero. That is several times less work than a dense
-product, and it needs no BLAS, whose threads would make results differ from run to run.
+The first layer, by far the largest, is a sum of the few weight rows whose input is not zero.
+It needs no BLAS, whose threads would make results differ from run to run.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from fogline.compiled.functions import helper, routine
-from fogline.compiled.lanes import NARROW, block, padded, total
+from fogline.compiled.lanes import LONG, NARROW, block, long_block, padded, prefetch
 from fogline.compiled.structs import Ints, Row, Rows, ShortGrid, SingleGrid, Singles, Struct, rows
 
-_ZERO = np.float32(0)
+GROUP = 4  # rows of a product that are summed at once, which keeps the multipliers busy
+ZERO, ONE = np.float32(0), np.float32(1)
 
 
 class Sparse(Struct):
@@ -25,143 +27,130 @@ class Sparse(Struct):
 
 
 def new_sparse(height: int, width: int) -> Sparse:
-    shape = (height, width + 1)
     return Sparse(
         count=np.zeros(height, np.int64),
-        index=np.zeros(shape, np.uint16),
-        value=np.zeros(shape, np.float32),
+        index=np.zeros((height, width + 1), np.uint16),
+        value=np.zeros((height, width + 1), np.float32),
     )
 
 
 class Layer(Row):
-    inputs: int
+    inputs: int  # after them comes one more, always 1, whose weights are the biases
     outputs: int
-    stride: int  # the outputs, padded to whole blocks
-    start: int  # of its weights: a row for each input, then a row of biases
+    stride: int  # the outputs and that 1, padded to whole blocks
+    start: int  # of its weights, a row for each input
+    units: int  # where its outputs start, a row for each sample
 
 
 class Perceptron(Struct):
     layers: Rows[Layer]
     weights: Singles
-    gradient: Singles
-    sums: SingleGrid  # each layer's latest outputs, before rectifying
-    active: Sparse  # and after
-    errors: SingleGrid  # the slope of the loss at each of them
+    samples: Ints  # the rows of the inputs that `forward` is to take
+    units: Singles  # what it found
 
 
-def new_perceptron(widths: Sequence[int], rng: np.random.Generator) -> Perceptron:
+def new_perceptron(widths: Sequence[int], batch: int, rng: np.random.Generator) -> Perceptron:
     """Hidden layers start at random. The last starts at zero, so it prefers no action."""
-    blocks = []
-    for inputs, outputs in zip(widths[:-1], widths[1:], strict=True):
-        matrix = np.zeros((inputs + 1, outputs), np.float32)
-        if len(blocks) < len(widths) - 2:
-            matrix[:-1] = rng.uniform(-1, 1, (inputs, outputs)) / np.sqrt(inputs)
-            matrix[-1] = 0.1  # so that no unit starts dead
-        blocks.append(padded(matrix))
-    sizes = np.array([each.size for each in blocks])
-    weights = padded(np.concatenate([each.ravel() for each in blocks]))
-    scratch = np.zeros((len(blocks), max(widths[1:])), np.float32)
-    return Perceptron(
-        layers=rows(
-            Layer,
-            len(blocks),
-            inputs=widths[:-1],
-            outputs=widths[1:],
-            stride=[each.shape[1] for each in blocks],
-            start=np.cumsum(sizes) - sizes,
-        ),
-        weights=weights,
-        gradient=padded(np.zeros_like(weights)),
-        sums=padded(scratch),
-        active=new_sparse(*scratch.shape),
-        errors=padded(scratch),
+    inputs, outputs = np.array(list(pairwise(widths))).T
+    strides = _round_up(outputs + 1, np.array([LONG] + [NARROW] * (len(outputs) - 1)))
+    sizes, spaces = _round_up(inputs + 1, GROUP) * strides, _round_up(batch, GROUP) * strides
+    starts = {"start": np.cumsum(sizes) - sizes, "units": np.cumsum(spaces) - spaces}
+    net = Perceptron(
+        layers=rows(Layer, len(sizes), inputs=inputs, outputs=outputs, stride=strides, **starts),
+        weights=padded(np.zeros(sizes.sum(), np.float32)),
+        samples=np.zeros(batch, np.int64),
+        units=padded(np.zeros(spaces.sum(), np.float32)),
     )
+    for matrix in matrices(net)[:-1]:
+        matrix[:-1] = rng.uniform(-1, 1, matrix[:-1].shape) / np.sqrt(len(matrix) - 1)
+        matrix[-1] = 0.1  # so that no unit starts dead
+    return net
 
 
-def matrices(net: Perceptron, flat: Singles) -> list[SingleGrid]:
-    """Views of each layer's part of the weights or the gradient, without the padding."""
-    layers = (net.layers[number] for number in range(len(net.layers)))
-    return [
-        flat[layer.start :][: (layer.inputs + 1) * layer.stride].reshape(-1, layer.stride)[
-            :, : layer.outputs
-        ]
-        for layer in layers
-    ]
+def matrices(net: Perceptron) -> list[SingleGrid]:
+    """A view of each layer's weights: a row for each input, then the biases."""
+    views = []
+    for layer in (net.layers[number] for number in range(len(net.layers))):
+        whole = net.weights[layer.start :][: (layer.inputs + 1) * layer.stride]
+        views.append(whole.reshape(-1, layer.stride)[:, : layer.outputs])
+    return views
 
 
-@helper
-def keep_positive(sparse: Sparse, row: int, dense: Singles, width: int) -> None:
-    index, value, count = sparse.index[row], sparse.value[row], np.uint64(0)
-    for place in range(width):
-        index[count], value[count] = place, dense[np.uint64(place)]
-        count += np.uint64(dense[np.uint64(place)] > 0)
-    sparse.count[row] = count
+def _round_up(count: Any, multiple: Any) -> Any:
+    return count + -count % multiple
 
 
 @helper
-def outputs(net: Perceptron) -> Singles:
-    """What `forward` found."""
-    return net.sums[len(net.layers) - 1]
+def store_input(given: Sparse, row: int, dense: Singles) -> None:
+    """Keep an input's entries that are not zero, and the 1 that follows them."""
+    index, value, count = given.index[row], given.value[row], np.uint64(0)
+    for place in range(len(dense)):
+        if dense[place] != 0:
+            index[count], value[count] = place, dense[place]
+            count += np.uint64(1)
+    index[count], value[count], given.count[row] = len(dense), ONE, count + np.uint64(1)
+
+
+@helper
+def prefetch_input(given: Sparse, row: int) -> None:
+    for entry in range(0, min(given.index.shape[1], 48), 16):
+        prefetch(given.index[row], entry)
+        prefetch(given.value[row], entry)
+
+
+@helper
+def outputs(net: Perceptron, sample: int) -> Singles:
+    last = net.layers[len(net.layers) - 1]
+    return net.units[last.units + sample * last.stride :]
 
 
 @routine
-def forward(net: Perceptron, weights: Singles, given: Sparse, row: int, whole: bool) -> None:
-    """Run one input, none of it negative, through the hidden layers and, if `whole`, the last."""
-    for number in range(len(net.layers) - 1 + whole):
-        layer, sums = net.layers[number], net.sums[number]
-        source, at = (net.active, number - 1) if number else (given, row)
-        start, stride = layer.start, layer.stride
-        for lane in range(0, stride, NARROW):
-            lanes = weights[block(start + layer.inputs * stride + lane)]
-            for entry in range(source.count[at]):
-                weight = weights[block(start + source.index[at, entry] * stride + lane)]
-                lanes = lanes + weight * source.value[at, entry]
-            sums[block(lane)] = lanes
-        if number < len(net.layers) - 1:
-            keep_positive(net.active, number, sums, layer.outputs)
-
-
-@routine
-def descend(net: Perceptron, given: Sparse, row: int, action: int, goal: float, weight: float) -> None:
-    """Add to the gradient that of weight × (one output − goal)² / 2, for one input."""
-    forward(net, net.weights, given, row, False)
-    weights, gradient, active = net.weights, net.gradient, net.active
-    top = len(net.layers) - 2  # the last hidden layer
-    last = net.layers[top + 1]
-    bias = last.start + last.inputs * last.stride + action
-    output = net.weights[bias]
-    for entry in range(active.count[top]):
-        place = last.start + active.index[top, entry] * last.stride + action
-        output += net.weights[place] * active.value[top, entry]
-    error = np.float32(weight * (output - goal))
-    net.gradient[bias] += error
-    _clear(net, top)
-    for entry in range(active.count[top]):
-        place = last.start + active.index[top, entry] * last.stride + action
-        net.gradient[place] += error * active.value[top, entry]
-        net.errors[top, active.index[top, entry] + 0] = error * net.weights[place]
-    for number in range(top, -1, -1):
-        layer, errors = net.layers[number], net.errors[number]
-        source, at = (active, number - 1) if number else (given, row)
-        start, stride, count = layer.start, layer.stride, source.count[at]
-        for lane in range(0, stride, NARROW):
-            slope = errors[block(lane)]
-            biases = block(start + layer.inputs * stride + lane)
-            gradient[biases] = gradient[biases] + slope
-            for entry in range(count):
-                lanes = block(start + source.index[at, entry] * stride + lane)
-                gradient[lanes] = gradient[lanes] + slope * source.value[at, entry]
-        if number:
-            _clear(net, at)
-            for entry in range(count):
-                unit = source.index[at, entry] + 0
-                blame = weights[block(start + unit * stride)] * errors[block(0)]
-                for lane in range(NARROW, stride, NARROW):
-                    blame = blame + weights[block(start + unit * stride + lane)] * errors[block(lane)]
-                net.errors[at, unit] = total(blame)
+def forward(net: Perceptron, weights: Singles, given: Sparse, count: int, whole: bool) -> None:
+    """Run the first `count` samples through the hidden layers and, if `whole`, the last."""
+    units, first, last = net.units, net.layers[0], len(net.layers) - 1
+    for sample in range(count):
+        for lane in range(0, first.stride, LONG):
+            sums = sparse_sum(given, net.samples[sample], weights, first.start + lane, first.stride)
+            units[long_block(first.units + sample * first.stride + lane)] = max(sums, ZERO)
+    for number in range(1, last + whole):
+        below, layer = net.layers[number - 1], net.layers[number]
+        floor = ZERO if number < last else np.float32(-np.inf)
+        for sample in range(count):
+            units[below.units + sample * below.stride + below.outputs] = ONE
+        for sample in range(0, count, GROUP):
+            left = (below.units + sample * below.stride, below.stride, 1)
+            for lane in range(0, layer.stride, NARROW):
+                right = (layer.start + lane, layer.stride)
+                at = layer.units + sample * layer.stride + lane
+                for sums in products(units, left, weights, right, layer.inputs + 1):
+                    units[block(at)] = max(sums, floor)
+                    at += layer.stride
 
 
 @helper
-def _clear(net: Perceptron, number: int) -> None:
-    for lane in range(0, net.layers[number].stride, NARROW):
-        net.errors[number][block(lane)] = _ZERO
+def sparse_sum(factors: Sparse, row: int, matrix: Singles, start: int, stride: int) -> Any:
+    """A long block of the product of a sparse row and a matrix."""
+    sums = matrix[long_block(start)] * ZERO
+    for entry in range(factors.count[row]):
+        lanes = matrix[long_block(start + factors.index[row, entry] * stride)]
+        sums = sums + lanes * factors.value[row, entry]
+    return sums
+
+
+@helper
+def products(
+    a: Singles, left: tuple[int, int, int], b: Singles, right: tuple[int, int], terms: int
+) -> tuple[Any, ...]:
+    """A block from each of GROUP rows of the product of two matrices.
+
+    `left` is where the first starts in `a`, and its steps from row to row and from term to term.
+    `right` is where the second starts in `b`, and its step from term to term.
+    """
+    (here, down, across), (there, stride) = left, right
+    first = second = third = fourth = b[block(there)] * ZERO
+    for _ in range(terms):
+        lanes = b[block(there)]
+        first, second = first + lanes * a[here], second + lanes * a[here + down]
+        third, fourth = third + lanes * a[here + 2 * down], fourth + lanes * a[here + 3 * down]
+        here, there = here + across, there + stride
+    return first, second, third, fourth

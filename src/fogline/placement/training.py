@@ -57,7 +57,13 @@ class Curve:
 
 
 def train(
-    curve: Curve, site: Site, workload: Workload, seed: int, tasks: int, progress: Progress, checks: bool = True
+    curve: Curve,
+    site: Site,
+    workload: Workload,
+    seed: int,
+    tasks: int,
+    progress: Progress,
+    checks: bool = True,
 ) -> None:
     """Learn from `tasks` tasks: generated ones that judge no policy, or a trace's, over again."""
     learner, most = curve.learner, workload.count if workload.trace else tasks
@@ -84,7 +90,7 @@ def pieces(batches: Iterable[Batch], step: int, done: int = 0) -> Iterator[Batch
         first, size = 0, len(batch.arrival)
         while first < size:
             last = min(first + step - done % step, size)
-            yield Batch(*(column[first:last] for column in batch))
+            yield Batch._make(column[first:last] for column in batch)
             done, first = done + last - first, last
 
 

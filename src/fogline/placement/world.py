@@ -5,7 +5,15 @@ One resumable loop serves every policy. Each task in a slot has its end in the a
 
 import numpy as np
 
-from fogline.compiled.agenda import Agenda, cancel, new_agenda, next_event, next_time, reserve, schedule
+from fogline.compiled.agenda import (
+    Agenda,
+    cancel,
+    new_agenda,
+    next_event,
+    next_time,
+    reserve,
+    schedule,
+)
 from fogline.compiled.functions import helper, kernel, pick
 from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, grown, rows
 from fogline.placement.core import Hooks, admit, assign, decide, finish

@@ -35,7 +35,11 @@ def axis(title: str, values: pl.Series | None = None, **more: Any) -> dict[str, 
     positive = [] if values is None else values.filter(values > 0).to_list()
     if positive and max(positive) > 20 * min(positive):
         spec |= {"type": "log", "title": {"text": f"{title}, log scale"}}
-        spec |= {"dtick": "D2", "minorloglabels": "complete"} if max(positive) < 3e3 * min(positive) else {}
+        spec |= (
+            {"dtick": "D2", "minorloglabels": "complete"}
+            if max(positive) < 3e3 * min(positive)
+            else {}
+        )
     return spec | more
 
 
@@ -90,7 +94,11 @@ def trade_off(summary: pl.DataFrame, x: str, y: str, colours: Mapping[str, str])
             "marker": {"color": colours[row["policy"]], "size": 11, "symbol": symbol},
             **{side: short([row[key]]) for side, key in (("x", x), ("y", y))},
             **{
-                f"error_{side}": {"array": short([row[f"{key}_margin"]]), "thickness": 1, "width": 0}
+                f"error_{side}": {
+                    "array": short([row[f"{key}_margin"]]),
+                    "thickness": 1,
+                    "width": 0,
+                }
                 for side, key in (("x", x), ("y", y))
             },
         }

@@ -41,7 +41,9 @@ def learning(curves: pl.DataFrame, colours: Mapping[str, str]) -> list[Chart]:
     delays = axis("mean delay (s)", middle["mean_delay"])
     return [
         chart("mean_delay", "Delay while learning", "Lower is better.", delays),
-        chart("reward", "Discounted cumulative reward", "The mean reward ÷ (1 − γ).", axis("reward")),
+        chart(
+            "reward", "Discounted cumulative reward", "The mean reward ÷ (1 − γ).", axis("reward")
+        ),
         chart("q", "Q of the chosen actions", "For tlrl, the paper's global Q.", axis("Q")),
     ]
 
@@ -52,7 +54,7 @@ def _trade_off(results: PlacementResults, colours: Mapping[str, str]) -> Chart:
         "Delay against machine-hours",
         "Lower left is better. Bars are 95% intervals.",
         figure(
-            charts.trade_off(summary, "machine_hours", "mean_delay", colours) + [_floor(results)],
+            [*charts.trade_off(summary, "machine_hours", "mean_delay", colours), _floor(results)],
             axis("machine-hours", rangemode="tozero"),
             axis("mean delay (s)", summary["mean_delay"]),
         ),

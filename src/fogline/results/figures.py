@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
 
 
@@ -42,3 +43,9 @@ def margin(samples: ArrayLike) -> float | None:
     from scipy.special import stdtrit  # takes a tenth of a second, which some runs can save
 
     return float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values)))
+
+
+def mean_by(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Group means. Polars' own adds in an order that varies, and so would their last digits."""
+    groups = table.group_by(keys, maintain_order=True).agg(pl.all().sort())
+    return groups.with_columns(pl.exclude(keys).list.mean())

@@ -55,7 +55,9 @@ class Results:
             means = {key: row[key] for key in self._samples[row["policy"]]}
             policies[row["policy"]] = means | {
                 "intervals": {
-                    key: None if (half := row[f"{key}_margin"]) is None else [mean - half, mean + half]
+                    key: None
+                    if (half := row[f"{key}_margin"]) is None
+                    else [mean - half, mean + half]
                     for key, mean in means.items()
                 }
             }
@@ -70,14 +72,20 @@ class Results:
     @cached_property
     def _samples(self) -> dict[str, dict[str, NDArray[np.float64]]]:
         parts = self.runs.drop("seed").partition_by("policy", as_dict=True, include_key=False)
-        return {key[0]: {each.name: each.to_numpy() for each in part} for key, part in parts.items()}
+        return {
+            key[0]: {each.name: each.to_numpy() for each in part} for key, part in parts.items()
+        }
 
     def _verdict(self, measure: Measure) -> str:
         sign = -1 if measure.more_is_better else 1
         costs = {policy: sign * samples[measure.key] for policy, samples in self._samples.items()}
         first, *others = sorted(costs, key=lambda policy: costs[policy].mean())
-        tied = [policy for policy in others if np.allclose(costs[policy], costs[first], 1e-9, 1e-12)]
-        winners = " and ".join([first, *tied]) if len(tied) < 3 else f"{first} and {len(tied)} others"
+        tied = [
+            policy for policy in others if np.allclose(costs[policy], costs[first], 1e-9, 1e-12)
+        ]
+        winners = (
+            " and ".join([first, *tied]) if len(tied) < 3 else f"{first} and {len(tied)} others"
+        )
         opening = f"{self.contested[measure.key]}: {winners}"
         if not (rivals := [policy for policy in others if policy not in tied]):
             return f"{opening}, tied."
@@ -91,4 +99,6 @@ class Results:
         if rivals[0] in close:
             return f"{lead} That may be chance; more seeds would tell."
         sure = "That is real: chance plays no part." if not doubt else "That is real (95%)."
-        return f"{lead} {sure}" + (f" Its lead over {', '.join(close)} may be chance." if close else "")
+        return f"{lead} {sure}" + (
+            f" Its lead over {', '.join(close)} may be chance." if close else ""
+        )

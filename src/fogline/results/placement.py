@@ -45,7 +45,12 @@ class PlacementResults(Results):
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"tasks": self.count, "floor": self.floor, "machines": self.machines, "load": self.load}
+        return {
+            "tasks": self.count,
+            "floor": self.floor,
+            "machines": self.machines,
+            "load": self.load,
+        }
 
     @property
     def caption(self) -> str:

@@ -47,7 +47,7 @@ class Mixture:
     def __init__(self, distributions: Sequence[Distribution]) -> None:
         terms = {each: astuple(each) for each in set(distributions)}
         self._terms = np.array([terms[each] for each in distributions]).T.copy()
-        self._used = self._terms.any(axis=1)
+        self._used = [bool(term.any()) for term in self._terms]
 
     def draw(
         self,

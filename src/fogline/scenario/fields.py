@@ -31,7 +31,9 @@ class Section(BaseModel):
         if isinstance(given, Mapping):
             for key in given:
                 if key not in cls.model_fields:
-                    raise KeyProblem(str(key), f"unknown key. {suggest(str(key), cls.model_fields)}")
+                    raise KeyProblem(
+                        str(key), f"unknown key. {suggest(str(key), cls.model_fields)}"
+                    )
         return given
 
 

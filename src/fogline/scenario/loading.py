@@ -72,7 +72,9 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: nested too deeply.") from None
     except ValueError as error:
         line = re.search(r"at line (\d+)", str(error))
-        shown = f" The line is {quote(text.splitlines()[int(line[1]) - 1].strip())}." if line else ""
+        shown = (
+            f" The line is {quote(text.splitlines()[int(line[1]) - 1].strip())}." if line else ""
+        )
         raise InputError(f"{path}: not valid TOML: {error}.{shown}") from None
 
 
@@ -119,6 +121,8 @@ def _explain(problem: ErrorDetails) -> str:
     elif problem["type"] == "list_type":
         message = f"should be a list, like [[{problem['loc'][-1]}]] or [...]."
     else:
-        rule = re.sub(r"^\w+ ", "", problem["msg"]) if " should " in problem["msg"] else problem["msg"]
+        rule = (
+            re.sub(r"^\w+ ", "", problem["msg"]) if " should " in problem["msg"] else problem["msg"]
+        )
         message = f"{quote(problem['input'])} {rule}."
     return f"{printable(''.join(steps).lstrip('.'))}: {message}"

@@ -83,8 +83,12 @@ class Log:
         self.table: Table = read_table(section.file, wanted)
         self._require_rows("has no rows")
         self.columns = {role: self._column(name) for role, name in section.columns.items()}
-        present = set(map(column_key, self.table.names)) - set(map(column_key, self.columns.values()))
-        self.columns |= {r: self._column(r) for r in names if r in present and r not in self.columns}
+        present = set(map(column_key, self.table.names)) - set(
+            map(column_key, self.columns.values())
+        )
+        self.columns |= {
+            r: self._column(r) for r in names if r in present and r not in self.columns
+        }
         for name, values in section.exclude.items():
             self._exclude(self._column(name), values)
         self._require_rows("has no rows that `exclude` leaves")
@@ -110,9 +114,13 @@ class Log:
             why = f"{' or '.join(map(printable, lacking))} is marked as missing"
             self._require_rows(f"has no usable rows: {why} in all")
             skipped = total - self.table.frame.height
-            self.notes.append(f"{self.table.path.name}: skipped {skipped:,} of {total:,} rows, where {why}.")
+            self.notes.append(
+                f"{self.table.path.name}: skipped {skipped:,} of {total:,} rows, where {why}."
+            )
 
-    def values(self, instants: list[str], amounts: list[str]) -> tuple[dict[str, NDArray[np.float64]], float]:
+    def values(
+        self, instants: list[str], amounts: list[str]
+    ) -> tuple[dict[str, NDArray[np.float64]], float]:
         """Columns in base units. Instants count seconds from an origin, which is returned too."""
         frame, section = self.table.frame, self._section
         cells = {role: frame[self.columns[role]] for role in instants + amounts}
@@ -139,7 +147,9 @@ class Log:
             names = [self.columns[role] for role in dated]
             micros = read_dates(self.table, names, section.date_format, section.timezone)
             first = micros[0][0] // 1_000_000
-            found |= {r: _divided(m - first * 10**6, 1e6) for r, m in zip(dated, micros, strict=True)}
+            found |= {
+                r: _divided(m - first * 10**6, 1e6) for r, m in zip(dated, micros, strict=True)
+            }
             origin = float(first)
         return {role: series.to_numpy() for role, series in found.items()}, origin
 
@@ -161,11 +171,15 @@ class Log:
         """Refuse instants that are plainly not seconds, since they would run without a sign."""
         name, sample = self.columns[role], instants.head(1000).to_numpy()
         if is_time_of_day:
-            self.table.check(name, instants.diff() < -_DAY / 2, "may be on the next day. Add dates.")
+            self.table.check(
+                name, instants.diff() < -_DAY / 2, "may be on the next day. Add dates."
+            )
             return
         if sample.min() > 1e11:
             unit = "ms" if sample[0] < 1e14 else "us"
-            problem = f'is too large for seconds. Give its unit, like units = {{ {role} = "{unit}" }}.'
+            problem = (
+                f'is too large for seconds. Give its unit, like units = {{ {role} = "{unit}" }}.'
+            )
             self.table.refuse(name, instants > 0, problem)
         # A spreadsheet's dates are days since 1900, whose long fractions are whole seconds.
         in_range = 25_000 < sample.min() <= sample.max() < 60_000
@@ -189,7 +203,9 @@ class Log:
         codes, labels = _coded(self.table.frame[name])
         unwanted = set(map(label_key, values))
         keep = np.array([label_key(label) not in unwanted for label in labels], bool)[codes]
-        self.notes.append(f"{self.table.path.name}: excluded {(~keep).sum():,} rows by {quote(name)}.")
+        self.notes.append(
+            f"{self.table.path.name}: excluded {(~keep).sum():,} rows by {quote(name)}."
+        )
         self.table = self.table.where(pl.Series(keep))
 
     def _require_rows(self, problem: str) -> None:

@@ -67,7 +67,7 @@ class Learning(Section):
     dqn_layers: _Layers = Field(default=[114, 36])
     tlrl_layers: _Layers = Field(default=[18, 4])
     optimiser: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
-    step_size: Annotated[Positive, Field(le=1)] = 0.001
+    step_size: Annotated[Positive, Field(le=1)] | None = None
     step_half_life: Positive = 500
     batch: Annotated[Whole, Field(ge=1, le=1024)] = 32
     update_every: Annotated[Whole, Field(ge=1)] = 1

@@ -67,7 +67,7 @@ def _pools(scenario: Scenario, kinds: Kinds) -> tuple[NDArray[np.int64], NDArray
     row = np.array([number.get(label_key(name), len(named)) for name in kinds.names])
     rows = np.array([[not only or key in only for only in takes] for key in [*named, None]])
     rows &= np.array([each.how_many > 0 for each in scenario.machines])
-    if homeless := [kinds.names[kind] for kind in np.flatnonzero(~rows.any(axis=1)[row])]:
+    if homeless := [kinds.names[kind] for kind in np.flatnonzero(rows.sum(axis=1)[row] == 0)]:
         raise InputError(
             f"{scenario.name}: machines: none takes tasks of the kind {listed(homeless)}."
             " Add it to a machine's `kinds`, or `exclude` those tasks."

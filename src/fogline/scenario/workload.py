@@ -44,7 +44,9 @@ class Workload:
             return float(self.trace["arrival"][-1])
         return self.count / self.tasks.rate / self.tasks.speedup
 
-    def batches(self, seed: int, purpose: str = "judging", count: int | None = None) -> Iterator[Batch]:
+    def batches(
+        self, seed: int, purpose: str = "judging", count: int | None = None
+    ) -> Iterator[Batch]:
         """Each `purpose` gets tasks of its own, so no learner trains on those that judge it."""
         count = self.count if count is None else count
         sizes = Mixture([size or Distribution() for size in self.kinds.sizes])
@@ -65,7 +67,9 @@ class Workload:
             yield Batch(**given)
 
 
-def _draw_kinds(rng: np.random.Generator, shares: NDArray[np.float64], count: int) -> NDArray[np.int64]:
+def _draw_kinds(
+    rng: np.random.Generator, shares: NDArray[np.float64], count: int
+) -> NDArray[np.int64]:
     if (shares == shares[0]).all():
         return rng.integers(len(shares), size=count, dtype=np.uint16).astype(np.int64)
     return rng.choice(len(shares), count, p=shares / shares.sum())
@@ -81,26 +85,36 @@ def load_workload(tasks: Tasks) -> Workload:
 def _read_trace(tasks: Tasks) -> Workload:
     log = Log(tasks)
     # Of three time columns, those that the user named come first.
-    times = sorted((r for r in _TIMES if r in log.columns), key=lambda r: r not in tasks.columns)[:2]
+    times = sorted((r for r in _TIMES if r in log.columns), key=lambda r: r not in tasks.columns)[
+        :2
+    ]
     declares_runtimes = tasks.runtime or any(kind.runtime for kind in tasks.kinds)
     if len(times) < 2 and not (times == ["arrival"] and declares_runtimes):
         raise log.lacks("two of arrival, end and runtime", 'arrival = "...", runtime = "..."')
-    instants = [role for role in ("arrival", "end") if role in times]
-    amounts = [role for role in ("runtime", "size") if role in log.columns and role in (*times, "size")]
+    instants: list[str] = [role for role in ("arrival", "end") if role in times]
+    amounts: list[str] = [
+        role for role in ("runtime", "size") if role in log.columns and role in (*times, "size")
+    ]
     log.need(instants + amounts)
     trace, origin = log.values(instants, amounts)
     if (end := trace.pop("end", None)) is not None:
         if "arrival" in trace:
             trace["runtime"] = end - trace["arrival"]
-            log.table.check(log.columns["end"], pl.Series(trace["runtime"] < 0), "is before the arrival.")
+            log.table.check(
+                log.columns["end"], pl.Series(trace["runtime"] < 0), "is before the arrival."
+            )
         else:
             trace["arrival"] = end - trace["runtime"]
     count = log.table.frame.height
-    codes, names = log.labels("kind") if "kind" in log.columns else (np.zeros(count, np.int64), [""])
+    codes, names = (
+        log.labels("kind") if "kind" in log.columns else (np.zeros(count, np.int64), [""])
+    )
     kinds = Kinds.declared(tasks, names)
     if "runtime" not in trace and None in kinds.runtimes:
         name = names[kinds.runtimes.index(None)]
-        raise InputError(f"{tasks.file}: has no run times, and the kind {quote(name)} declares none.")
+        raise InputError(
+            f"{tasks.file}: has no run times, and the kind {quote(name)} declares none."
+        )
     first = trace["arrival"].min()
     in_order = _in_arrival_order({**trace, "kind": codes})
     in_order["arrival"] = (in_order["arrival"] - first) / tasks.speedup

@@ -48,7 +48,9 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         """What `fogline compare --json` prints."""
         about = {"scenario": self.scenario, "seeds": self.halves[0].seeds, "version": __version__}
-        return {half.decision: half.to_json() for half in self.halves} | about | {"notes": self.notes}
+        return (
+            {half.decision: half.to_json() for half in self.halves} | about | {"notes": self.notes}
+        )
 
     def page(self) -> Page:
         return Page(Path(self.scenario).name, placement_report.sections(self.placement), self.notes)
@@ -75,7 +77,9 @@ class Comparison:
     def _joined(self, tables: list[pl.DataFrame]) -> pl.DataFrame:
         named = zip(self.halves, tables, strict=True)
         parts = [table.with_columns(decision=pl.lit(half.decision)) for half, table in named]
-        return pl.concat(parts, how="diagonal").select("policy", "decision", pl.exclude("policy", "decision"))
+        return pl.concat(parts, how="diagonal").select(
+            "policy", "decision", pl.exclude("policy", "decision")
+        )
 
 
 def compare(
@@ -100,7 +104,9 @@ def compare(
         progress: Whether to show progress on standard error.
     """
     runner, chosen_seeds = Runner(threads, progress), seed_list(seeds)
-    named = [policies] if isinstance(policies, str | os.PathLike | Trained) else list(policies or ())
+    named = (
+        [policies] if isinstance(policies, str | os.PathLike | Trained) else list(policies or ())
+    )
     field = entrants(named)
     study = PlacementStudy(load_scenario(scenario, set))
     runs = runner.run("Simulating", study.jobs(field or study.everyone(), chosen_seeds, log))

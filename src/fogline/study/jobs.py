@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Generic, TypeVar
 
 from rich import progress as bars
@@ -53,7 +54,7 @@ class Runner:
         longest_first = sorted(range(len(jobs)), key=lambda n: -jobs[n].steps * jobs[n].cost)
         pool = ThreadPoolExecutor(self.threads or _cores())
         try:
-            with _compiling_notice(), self._display(title) as show:
+            with on_compiling(_say_compiling), self._display(title) as show:
                 futures = {number: pool.submit(start, number) for number in longest_first}
                 waiting = set(futures.values())
                 while waiting:
@@ -86,11 +87,9 @@ class Runner:
         yield show
 
 
-@contextmanager
-def _compiling_notice() -> Iterator[None]:
-    unsaid = ["Compiling the simulator. This takes up to half a minute, and happens only once."]
-    with on_compiling(lambda: _log.info(unsaid.pop()) if unsaid else None):
-        yield
+@cache
+def _say_compiling() -> None:
+    _log.info("Compiling the simulator. This takes up to half a minute, and happens only once.")
 
 
 def _cores() -> int:

@@ -1,7 +1,7 @@
 """Running a scenario's placement half: each policy on each seed, gathered into results."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,7 @@ from fogline.placement.policies.base import HEURISTICS, Policy
 from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
 from fogline.placement.simulation import DISTRIBUTION, Outcome, Progress, Simulation
 from fogline.placement.training import Curve, Point, check_step, pieces, train
+from fogline.results.figures import mean_by
 from fogline.results.placement import PlacementResults
 from fogline.scenario.distributions import stream
 from fogline.scenario.schema import Scenario
@@ -58,7 +59,9 @@ class PlacementStudy:
         self._note(f"The paper's learners take at most {MAX_MACHINES:,} machines, so sit this out.")
         return entrants(HEURISTICS)
 
-    def jobs(self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool) -> list[Job[Run]]:
+    def jobs(
+        self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool
+    ) -> list[Job[Run]]:
         rows = len(field) * len(seeds) * self.workload.count
         if keep_log and rows > MAX_LOG_ROWS:
             raise InputError(
@@ -86,9 +89,13 @@ class PlacementStudy:
         run = partial(self._run, entrant, seed, keep_log, weighs_demand, keep_learner)
         return Job(run, trained + judged, cost / (trained + judged))
 
-    def train(self, name: str, site: Site, seed: int, progress: Progress, checks: bool = True) -> Curve:
+    def train(
+        self, name: str, site: Site, seed: int, progress: Progress, checks: bool = True
+    ) -> Curve:
         curve = self._new_curve(name, site, seed)
-        train(curve, site, self.workload, seed, self.settings.learning.train_tasks, progress, checks)
+        train(
+            curve, site, self.workload, seed, self.settings.learning.train_tasks, progress, checks
+        )
         return curve
 
     def results(self, runs: Sequence[Run]) -> PlacementResults:
@@ -99,16 +106,24 @@ class PlacementStudy:
                 f"The load is about {load:.0%} of what the machines can carry, so queues grow"
                 " under every policy, and delays depend on how long the run is."
             )
-        delays = [{"policy": r.label, "share": DISTRIBUTION, "delay": r.outcome.delays} for r in runs]
+        delays = [
+            {"policy": r.label, "share": DISTRIBUTION, "delay": r.outcome.delays} for r in runs
+        ]
         return PlacementResults(
-            runs=pl.DataFrame([{"policy": r.label, "seed": r.seed, **r.outcome.figures} for r in runs]),
+            runs=pl.DataFrame(
+                [{"policy": r.label, "seed": r.seed, **r.outcome.figures} for r in runs]
+            ),
             count=self.workload.count,
             machines=len(self.machines),
             floor=float(np.mean([demand.floor for demand in demands])),
             load=load,
-            delays=_stacked(delays).group_by("policy", "share", maintain_order=True).mean(),
+            delays=mean_by(_stacked(delays), "policy", "share"),
             awake=_stacked(
-                {"policy": r.label, "time": r.outcome.awake[:, 0], "machines": r.outcome.awake[:, 1]}
+                {
+                    "policy": r.label,
+                    "time": r.outcome.awake[:, 0],
+                    "machines": r.outcome.awake[:, 1],
+                }
                 for r in runs
                 if r.seed == runs[0].seed
             ),
@@ -179,11 +194,13 @@ class PlacementStudy:
 
 
 def curve_table(runs: Iterable[Run]) -> pl.DataFrame:
-    rows = [{"policy": run.label, "seed": run.seed, **point} for run in runs for point in run.points]
+    rows = [
+        {"policy": run.label, "seed": run.seed, **point} for run in runs for point in run.points
+    ]
     return pl.DataFrame(rows, {"policy": pl.String, "seed": pl.Int64, "tasks": pl.Int64, **_CURVE})
 
 
-def _stacked(parts: Iterable[dict[str, object]]) -> pl.DataFrame:
+def _stacked(parts: Iterable[Mapping[str, object]]) -> pl.DataFrame:
     return pl.concat(pl.DataFrame(part) for part in parts)
 
 

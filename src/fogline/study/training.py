@@ -37,10 +37,13 @@ def train(
     for point in curve.points[:: max((len(curve.points) - 1) // 5, 1)][:-1] + curve.points[-1:]:
         _log.info(_describe(point))
     assert curve.best is not None
-    _log.info(f"Kept the check with the greatest reward. {_describe(max(curve.points, key=lambda p: p['reward']))}")
+    kept = max(reversed(curve.points), key=lambda point: point["reward"])
+    _log.info(f"Kept the check with the greatest reward. {_describe(kept)}")
     return curve.best
 
 
 def _describe(point: Point) -> str:
-    figures = ", ".join(f"{each.title} {each.write(point[each.key])}" for each in (MEAN_DELAY, UTILISATION))
+    figures = ", ".join(
+        f"{each.title} {each.write(point[each.key])}" for each in (MEAN_DELAY, UTILISATION)
+    )
     return f"After {point['tasks']:>6,} tasks: {figures}"

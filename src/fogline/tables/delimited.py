@@ -107,7 +107,7 @@ def _distinct(source: _Text, header: list[str], wanted: Collection[str]) -> list
 
 def _read_tidy(source: _Text, names: list[str]) -> pl.DataFrame | None:
     """Read at Polars' speed, or give None if some row needs a closer look."""
-    if source.separator == " ":
+    if source.separator == " " or ('"' in source.text and f'{source.separator} "' in source.text):
         return None
     content = source.text.encode()
     try:

@@ -28,7 +28,7 @@ def read_numbers(table: Table, names: Sequence[str], decimal: str | None) -> lis
                 table.check(
                     name,
                     ours != theirs,
-                    'may hold a decimal mark or a thousands mark. Say which the file uses with'
+                    "may hold a decimal mark or a thousands mark. Say which the file uses with"
                     ' decimal = "." or decimal = ",".',
                 )
     return readings[best]

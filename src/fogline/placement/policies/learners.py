@@ -1,5 +1,6 @@
 """The paper's learners as whole objects: built for a site, frozen, saved and restored."""
 
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import ValidationError
 from fogline.compiled.functions import Hook
 from fogline.compiled.structs import FlagGrid, Ints, Struct, rows
 from fogline.errors import InputError
-from fogline.learning.deep_q import DeepQ, new_deep_q
+from fogline.learning.deep_q import DeepQ, Options, new_deep_q
 from fogline.learning.perceptron import matrices
 from fogline.learning.policy_file import Trained
 from fogline.learning.q_table import UNSEEN, new_q_table, restore
@@ -26,6 +27,7 @@ from fogline.scenario.placement import Placement
 from fogline.scenario.site import Site
 
 MAX_MACHINES = 2_000  # the cost of a step grows with the fleet
+_STEP_SIZES = {"dqn": 0.001, "tlrl": 0.004}
 
 LEARNERS = {
     "q-table": Policy("q-table", Hook(choose_flat), placed=Hook(placed_flat)),
@@ -59,8 +61,11 @@ class Learner:
         actions = len(edges) - 1
         if name != "q-table":
             hidden = options.dqn_layers if name == "dqn" else options.tlrl_layers
+            chosen = options.model_dump(include={field.name for field in fields(Options)})
+            chosen["step_size"] = options.step_size or _STEP_SIZES[name]
+            deep = Options(**chosen)
             masks: FlagGrid = np.logical_or.reduceat(site.pools[:, order], edges[:-1], axis=1)
-            self._parts["deep"] = new_deep_q([2 * actions, *hidden, actions], masks, options, rng)
+            self._parts["deep"] = new_deep_q([2 * actions, *hidden, actions], masks, deep, rng)
         if name != "dqn":
             self._parts["tables"] = self._new_tables(order)
         self.sight = new_sight(site, settings, 2 * actions)
@@ -72,13 +77,12 @@ class Learner:
 
     def frozen(self) -> tuple[Struct, Sight]:
         """The state of a greedy run that changes nothing that was learned, and its sight."""
-        sight = new_sight(self._site, self._settings, len(self.sight.state))
-        sight.service, sight.seen = self.sight.service, self.sight.seen
+        sight = self.sight.replace(learns=False, explores_until=0, rewards=0.0, q=0.0)
         return self._state(sight=sight, **self._parts), sight
 
     def trained(self) -> Trained:
         seen = np.array([self.sight.service, self.sight.seen], np.float64)
-        arrays = {"edges": self._edges.astype(np.int64), "seen": seen}
+        arrays: dict[str, NDArray[Any]] = {"edges": self._edges.astype(np.int64), "seen": seen}
         if deep := self._parts.get("deep"):
             arrays |= {f"layer_{n}": each.copy() for n, each in enumerate(_layers(deep))}
         if tables := self._parts.get("tables"):
@@ -144,4 +148,4 @@ class Learner:
 
 
 def _layers(deep: DeepQ) -> list[NDArray[np.float32]]:
-    return matrices(deep.net, deep.net.weights)
+    return matrices(deep.net)

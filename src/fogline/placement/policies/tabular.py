@@ -64,7 +64,9 @@ def share_of_group(group: Group, fleet: Fleet, machine: int, more: int) -> float
 
 
 @helper
-def _start_row(tables: Tables, group: Group, row: int, sight: Sight, fleet: Fleet, task: Task) -> None:
+def _start_row(
+    tables: Tables, group: Group, row: int, sight: Sight, fleet: Fleet, task: Task
+) -> None:
     """Each action starts at zero, or at the worth of earning its next reward for ever."""
     running = awake = 0
     for place in range(group.first, group.last):

@@ -46,7 +46,9 @@ def choose(fleet: Fleet, task: Task, tlrl: Tlrl) -> int:
         for place in range(group.first, group.last):
             wait, running = min(wait, sight.waits[place]), running + sight.running[place]
         set_inputs(sight, number, wait, running / group.slots)  # Eq 11 and 12
-    number = act(tlrl.deep, sight.state, task.pool, sight.learns, epsilon(sight, fleet), fleet.chance)
+    number = act(
+        tlrl.deep, sight.state, task.pool, sight.learns, epsilon(sight, fleet), fleet.chance
+    )
     group, wait = groups[number], np.inf
     for place in range(group.first, group.last):
         wait = min(wait, sight.waits[place])

@@ -17,7 +17,7 @@ from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
 from fogline.report.page import Chart, Section, summary_section
 from fogline.report.placement import learning
-from fogline.results.figures import number
+from fogline.results.figures import mean_by, number
 from fogline.scenario.distributions import stream
 from fogline.scenario.loading import BUILT_IN, load_scenario
 from fogline.study.entrants import Entrant, entrants
@@ -36,7 +36,9 @@ def offloading(seeds: list[int], overrides: dict[str, Any], runner: Runner) -> R
         return PlacementStudy(load_scenario(BUILT_IN["offloading-paper"], overrides | changes))
 
     paper = study()
-    field = entrants(["random", *_LEARNERS, *(f"{n}-untrained" for n in _LEARNERS), "earliest-finish"])
+    field = entrants(
+        ["random", *_LEARNERS, *(f"{n}-untrained" for n in _LEARNERS), "earliest-finish"]
+    )
     jobs = [
         paper.job(each, seed, weighs_demand=each is field[0], keep_learner=each.policy != "q-table")
         for each in field
@@ -52,15 +54,24 @@ def offloading(seeds: list[int], overrides: dict[str, Any], runner: Runner) -> R
     runs = runner.run("Training and simulating", jobs)
     runs, by_beta = runs[:compared], runs[compared:]
     followed = [run for run in runs if run.label in ("dqn", "tlrl", "dqn-untrained")]
-    traces = runner.run("Following tasks", [Job(partial(_follow, paper, run), 1) for run in followed])
+    traces = runner.run(
+        "Following tasks", [Job(partial(_follow, paper, run), 1) for run in followed]
+    )
     results = paper.results(runs)
     found = _Findings(results.runs, runs, pl.concat(traces), paper.results(by_beta).runs)
-    table = replace(summary_section(results), title="Learners, untrained learners and controls", remarks=())
+    table = replace(
+        summary_section(results), title="Learners, untrained learners and controls", remarks=()
+    )
     return Reproduction(
         "Task offloading by two-layered reinforcement learning",
         len(seeds),
         found.claims(),
-        [table, _figure_8(found.traces), _figure_9(results.curves), _figure_10(curve_table(by_beta))],
+        [
+            table,
+            _figure_8(found.traces),
+            _figure_9(results.curves),
+            _figure_10(curve_table(by_beta)),
+        ],
     )
 
 
@@ -83,14 +94,18 @@ def _follow(paper: PlacementStudy, run: Run, progress: Progress) -> pl.DataFrame
     count, is_random = _WARM_UP + _FOLLOWED, run.label.endswith("untrained")
     sight.epsilon, sight.explores_until = 1.0, count if is_random else _WARM_UP
     rng = stream(run.seed, "figure 8")
-    simulation = Simulation(paper.site(run.seed), run.learner.policy, state, rng, count, keep_log=True)
+    simulation = Simulation(
+        paper.site(run.seed), run.learner.policy, state, rng, count, keep_log=True
+    )
     used = []
     for task in pieces(paper.workload.batches(run.seed, count=count), 1):
         simulation.play(task, progress)
         used.append(_utilisation(simulation.fleet))
     log = simulation.run([]).log[_WARM_UP:]
     columns = {"utilisation": used[_WARM_UP:], "delay": log["finish"] - log["arrival"]}
-    named = pl.DataFrame({"policy": "random" if is_random else run.label, "seed": run.seed, **columns})
+    named = pl.DataFrame(
+        {"policy": "random" if is_random else run.label, "seed": run.seed, **columns}
+    )
     return named.with_row_index("task", 1)
 
 
@@ -106,8 +121,16 @@ class _Findings:
         peaks = self.traces.filter(policy="random").group_by("seed").agg(pl.max("delay"))
         peak = peaks.select(pl.median("delay")).item()
         return [
-            Claim("Random placement uses about 23% of awake slots", f"{used:.0%}", abs(used - 0.23) <= 0.05),
-            Claim("Random placement's delay peaks near 27 s (Fig 8)", f"{number(peak)} s", 20 <= peak <= 34),
+            Claim(
+                "Random placement uses about 23% of awake slots",
+                f"{used:.0%}",
+                abs(used - 0.23) <= 0.05,
+            ),
+            Claim(
+                "Random placement's delay peaks near 27 s (Fig 8)",
+                f"{number(peak)} s",
+                20 <= peak <= 34,
+            ),
             self._reaches("dqn"),
             self._reaches("tlrl"),
             self._deep_is_better(),
@@ -133,7 +156,8 @@ class _Findings:
 
     def _deep_is_better(self) -> Claim:
         delay, used = (
-            self._middle("dqn", key) - self._middle("tlrl", key) for key in ("mean_delay", "utilisation")
+            self._middle("dqn", key) - self._middle("tlrl", key)
+            for key in ("mean_delay", "utilisation")
         )
         measured = f"dqn {self._both('dqn')}; tlrl {self._both('tlrl')}"
         return Claim("dqn's final policy is better than tlrl's", measured, delay < 0 < used)
@@ -151,7 +175,8 @@ class _Findings:
         return Claim(
             "Flat Q-learning does not converge to a good policy (Fig 9)",
             f"trained {self._both('q-table')}; untrained {self._both('q-table-untrained')}",
-            self._middle("q-table", "mean_delay") > 0.9 * self._middle("q-table-untrained", "mean_delay"),
+            self._middle("q-table", "mean_delay")
+            > 0.9 * self._middle("q-table-untrained", "mean_delay"),
         )
 
     def _trade_off(self) -> Claim:
@@ -162,8 +187,12 @@ class _Findings:
             (each.pct_change().drop_nulls() > -0.02).all() and each[-1] > 1.05 * each[0]
             for each in (used, delay)
         )
-        steps = (f"β {b}: {number(d)} s at {u:.0%}" for b, d, u in zip(BETAS, delay, used, strict=True))
-        return Claim("A larger β gives more utilisation and more delay (Fig 10)", "; ".join(steps), rises)
+        steps = (
+            f"β {b}: {number(d)} s at {u:.0%}" for b, d, u in zip(BETAS, delay, used, strict=True)
+        )
+        return Claim(
+            "A larger β gives more utilisation and more delay (Fig 10)", "; ".join(steps), rises
+        )
 
 
 def _pair(table: pl.DataFrame, x: str, x_title: str, delay: str, caption: str) -> list[Chart]:
@@ -179,17 +208,23 @@ def _pair(table: pl.DataFrame, x: str, x_title: str, delay: str, caption: str) -
 
 
 def _figure_8(traces: pl.DataFrame) -> Section:
-    mean = traces.group_by("policy", "task", maintain_order=True).mean()
+    mean = mean_by(traces, "policy", "task")
     lead = "200 tasks under each learned policy, from the state that random placement left."
-    return Section("Figure 8", lead, charts=_pair(mean, "task", "task", "delay", "Mean over seeds."))
+    return Section(
+        "Figure 8", lead, charts=_pair(mean, "task", "task", "delay", "Mean over seeds.")
+    )
 
 
 def _figure_9(curves: pl.DataFrame) -> Section:
     drawn = learning(curves.filter(pl.col("policy").is_in(_LEARNERS)), charts.palette(_LEARNERS))
-    return Section("Figure 9", "How fast each learner settles, checked with no exploring.", charts=drawn)
+    return Section(
+        "Figure 9", "How fast each learner settles, checked with no exploring.", charts=drawn
+    )
 
 
 def _figure_10(curves: pl.DataFrame) -> Section:
     middle = curves.group_by("policy", "tasks", maintain_order=True).median()
     drawn = _pair(middle, "tasks", "tasks learned from", "mean_delay", "Median over seeds.")
-    return Section("Figure 10", "tlrl as it learns under each β, checked with no exploring.", charts=drawn)
+    return Section(
+        "Figure 10", "tlrl as it learns under each β, checked with no exploring.", charts=drawn
+    )

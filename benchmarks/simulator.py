@@ -1,0 +1,59 @@
+"""Tasks a second on the paper's fleet: fogline against SimPy and a plain Python loop.
+
+fogline is timed through `fogline.compare`, from reading the scenario and drawing the tasks to its
+tables. The peers get their tasks ready-made.
+"""
+
+from functools import partial
+
+from common import print_table, race, use_one_core
+
+use_one_core()
+
+from placement_peers import in_plain_python, in_simpy  # noqa: E402
+
+import fogline  # noqa: E402
+from fogline.scenario.loading import load_scenario  # noqa: E402
+from fogline.scenario.site import draw_site  # noqa: E402
+from fogline.scenario.workload import load_workload  # noqa: E402
+
+SEED, PEER_TASKS, OUR_TASKS = 7, 100_000, 5_000_000
+
+
+def ours(policy, rate, count):
+    changes = {"tasks.rate": rate, "tasks.count": count}
+    return fogline.compare("offloading-paper", policy, seeds=[SEED], set=changes, threads=1)
+
+
+def measure(policy, rate):
+    scenario = load_scenario("offloading-paper", {"tasks.rate": rate, "tasks.count": PEER_TASKS})
+    workload = load_workload(scenario.tasks)
+    site = draw_site(scenario, workload.kinds, SEED)
+    tasks = [
+        task
+        for batch in workload.batches(SEED)
+        for task in zip(
+            batch.arrival.tolist(), batch.size.tolist(), batch.runtime.tolist(), strict=True
+        )
+    ]
+    small = ours(policy, rate, PEER_TASKS)
+    tolerance = 0.03 if policy == "random" else 1e-6  # random draws differ
+    for peer in (in_simpy, in_plain_python):
+        for key, value in peer(policy, site, tasks).items():
+            assert abs(small.summary[key][0] / value - 1) < tolerance, (peer.__name__, key)
+    rates = race(
+        {
+            "fogline": (OUR_TASKS, partial(ours, policy, rate, OUR_TASKS)),
+            "simpy": (PEER_TASKS, partial(in_simpy, policy, site, tasks)),
+            "python": (PEER_TASKS, partial(in_plain_python, policy, site, tasks)),
+        }
+    )
+    ratios = (f"{rates['fogline'] / rates[peer]:.0f}x" for peer in ("simpy", "python"))
+    return [policy, f"{small.placement.load:.0%}", *(f"{r:,.0f}" for r in rates.values()), *ratios]
+
+
+if __name__ == "__main__":
+    busy = 0.8 / ours("random", 1, PEER_TASKS).placement.load
+    cases = [("random", 1), ("earliest-finish", 1), ("earliest-finish", busy)]
+    headers = ["policy", "load", "fogline", "SimPy", "plain Python", "vs SimPy", "vs Python"]
+    print_table("Tasks a second, on one core", headers, [measure(*case) for case in cases])
