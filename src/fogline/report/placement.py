@@ -1,6 +1,7 @@
 """The placement half of a report."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -15,7 +16,7 @@ def sections(results: PlacementResults) -> list[Section]:
     drawn = [
         _trade_off(results, colours),
         _distributions(results, colours),
-        _breakdown(results),
+        replace(_breakdown(results), is_wide=True),
         _awake(results, colours),
     ]
     found = [summary_section(results, drawn)]
@@ -108,4 +109,5 @@ def _awake(results: PlacementResults, colours: Mapping[str, str]) -> Chart:
             x,
             axis("machines awake", rangemode="tozero"),
         ),
+        is_wide=True,
     )

@@ -114,6 +114,8 @@ def _explain(problem: ErrorDetails) -> str:
         steps.append(f".{cause.key}")
     if cause is not None:
         message = str(cause)
+    elif problem["type"] in ("too_short", "string_too_short"):
+        message = "must not be empty."
     elif problem["type"] == "missing":
         message = "is missing."
     elif problem["type"] in ("model_type", "dict_type"):

@@ -33,7 +33,7 @@ class Scenario(Section):
     @model_validator(mode="before")
     @classmethod
     def _known_version(cls, given: Any) -> Any:
-        if given.get("version", VERSION) != VERSION:
+        if str(given.get("version", VERSION)) != str(VERSION):
             raise KeyProblem("version", f"this fogline reads version {VERSION}. Upgrade fogline.")
         return given
 

@@ -48,6 +48,6 @@ def column_key(name: str) -> str:
 
 
 def label_key(label: object) -> str:
-    """What two spellings of one label share: case, padding and "7.0" for 7 do not count."""
-    text = unicodedata.normalize("NFKC", str(label)).strip().casefold()
+    """What two spellings of one label share: case, padding, a full stop and "7.0" for 7 do not count."""
+    text = unicodedata.normalize("NFKC", str(label)).strip().casefold().removesuffix(".")
     return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
