@@ -18,6 +18,7 @@ import optax  # noqa: E402
 from stable_baselines3 import DQN  # noqa: E402
 
 import fogline  # noqa: E402
+from fogline.scenario.inputs import read_inputs  # noqa: E402
 from fogline.scenario.loading import load_scenario  # noqa: E402
 from fogline.study.placement import PlacementStudy  # noqa: E402
 
@@ -87,7 +88,7 @@ def with_jax(key):
 
 
 if __name__ == "__main__":
-    study = PlacementStudy(load_scenario("offloading-paper"))
+    study = PlacementStudy(read_inputs(load_scenario("offloading-paper")))
     rates = race(
         {
             "fogline": (STEPS, lambda: study.train("dqn", study.site(7), 7, id, checks=False)),

@@ -47,6 +47,8 @@ def read_text(path: Path, limit: int) -> str:
 @contextmanager
 def whole_files(*paths: Path) -> Iterator[list[Path]]:
     """Give drafts to write, which take the places of `paths` only once all are written."""
+    for path in paths:
+        check_writable(path)
     drafts = [path.with_name(f".{path.name}.{secrets.token_hex(4)}.part") for path in paths]
     try:
         for path in paths:
@@ -65,6 +67,8 @@ def whole_files(*paths: Path) -> Iterator[list[Path]]:
 
 def check_writable(path: Path) -> None:
     """Fail now, and not after a long run, if `path` cannot be written."""
+    if len(os.fsencode(max(path.parts, key=len, default=""))) > 230:
+        raise InputError(f"{path}: the name is too long.")
     if path.is_dir():
         raise InputError(f"{path}: is a folder. Name a file.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from helpers import run, traced
 
-from fogline.study.entrants import placement_names
+from fogline.study.entrants import names
 
 MACHINES = [
     {
@@ -21,7 +21,7 @@ MACHINES = [
 TAKES = {"pc": {"ping", "paint", "read"}, "gpu": {"paint"}, "pi": {"ping", "paint"}}
 LEARNING = {"explore_tasks": 100}
 
-pytestmark = pytest.mark.parametrize("policy", placement_names())
+pytestmark = pytest.mark.parametrize("policy", names("placement"))
 
 
 def some_tasks(count=500):

@@ -35,6 +35,8 @@ FORMATS = {
     "t.json": json.dumps(FRAME.to_dicts(), indent=2).encode(),
     "under-a-key.json": json.dumps({"site": "x", "tasks": FRAME.to_dicts()}).encode(),
     "columns.json": json.dumps(FRAME.to_dict(as_series=False)).encode(),
+    "pandas.json": json.dumps({c.name: dict(enumerate(c)) for c in FRAME}).encode(),
+    "split.json": json.dumps({"columns": FRAME.columns, "data": FRAME.rows()}).encode(),
     "t.jsonl": FRAME.write_ndjson().encode(),
     "lines.json": FRAME.write_ndjson().encode(),
     "untidy.jsonl": FRAME.write_ndjson()
@@ -68,6 +70,10 @@ SPELLINGS = {
     .replace("2500.", "2.500.")
     .replace("1234", "1.234"),
     "thousands commas": CLEAN.replace("2500000", '"2,500,000"').replace("1234.5", '"1,234.5"'),
+    "units in cells": CLEAN.replace("1000,", "1 kB,")
+    .replace("2500000", "2.5MB")
+    .replace("3000", "3 kB"),
+    "a starred column": CLEAN.replace("\n", ",*\n"),
     "exponents": CLEAN.replace("2500000", "2.5E+06"),
     "end and runtime": "end,runtime,size,kind\n11.5,1.5,1000,a\n14.75,2.25,2500000,b\n1304.5,1234.5,3000,a",
     "arrival and end": "arrival,end,size,kind\n10,11.5,1000,a\n12.5,14.75,2500000,b\n70,1304.5,3000,a",
@@ -133,6 +139,10 @@ def test_offsets_and_a_clock_change():
 def test_an_option_settles_what_is_ambiguous():
     dates = "arrival,runtime\n03/04/2026 10:00,1\n04/04/2026 10:00,1\n"
     assert read(dates, date_format="%d/%m/%Y %H:%M")["arrival"][1] == 86_400
+    fractions = "arrival,runtime\n31/01/26 10:00:00.1,1\n31/01/26 10:00:00.900000,1\n"
+    assert read(fractions, date_format="%d/%m/%y %H:%M:%S.%f")["arrival"][1] == pytest.approx(0.8)
+    assert read("arrival,end\n0,500\n", units={"arrival": "ms"})["runtime"][0] == 0.5
+    assert read("arrival,runtime\n0,-1.0\n1,0.000\n2,3\n", exclude={"runtime": [-1, 0]}).height == 1
     assert read("arrival;runtime\n1;1.234\n", decimal=",")["runtime"][0] == 1234
     assert read("arrival;runtime\n1;1,234\n", decimal=",")["runtime"][0] == 1.234
 
@@ -225,6 +235,8 @@ def test_a_null_is_skipped_and_counted(name):
         ("t.csv", "arrival,runtime\n46053.999652778,1\n46054.000173611,1\n", "spreadsheet's date"),
         ("t.csv", "arrival,runtime\n1769903970000,1\n", 'units = { arrival = "ms" }'),
         ("t.csv", "arrival,runtime\n23:59:00,1\n00:01:00,1\n", "line 3: .*next day"),
+        ("t.csv", "arrival,runtime\n0,1\n1769903970000000,1\n1769903971000000,1\n", 'line 3.*"us"'),
+        ("t.csv", "arrival,runtime\n20260131,1\n20260201,1\n", 'date_format = "%Y%m%d"'),
         ("t.csv", "arrival,runtime\n", "has no rows"),
         ("t.csv", "", "is empty"),
         ("t.csv", CLEAN.encode("utf-16"), "not UTF-8"),

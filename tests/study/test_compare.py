@@ -60,7 +60,9 @@ def test_verdicts(a, b, verdict):
     rows = [
         (name, seed, float(x)) for name, xs in (("a", a), ("b", b)) for seed, x in enumerate(xs)
     ]
-    (said,) = Race(pl.DataFrame(rows, ["policy", "seed", "mean_delay"], orient="row")).verdicts()
+    (said,) = Race(
+        pl.DataFrame(rows, ["policy", "seed", "mean_delay"], orient="row"), None
+    ).verdicts()
     assert verdict in said
 
 
@@ -139,3 +141,39 @@ def test_claims_follow_what_was_measured():
     as_published, crippled = verdicts(), verdicts(**{"placement.idle_timeout": "1 h"})
     assert (as_published[0], as_published[1], as_published[3]) == (True, False, True)
     assert (crippled[0], crippled[3]) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("machines", "kinds", "rate", "load"),
+    [
+        ([{"kinds": "a"}, {"kinds": ["a", "b"]}, {"kinds": "b"}], [(0, 1), (0, 1)], 3.8, 3.8 / 3),
+        # Each kind suits one machine, though a typical task would overload both.
+        ([{"speed": 10, "bandwidth": "1 Mbit/s"}, {}], [(0, 5), ("10 MB", 0.1)], 1, 0.232),
+    ],
+)
+def test_the_load_is_that_of_the_best_sharing(machines, kinds, rate, load):
+    kinds = [
+        {"name": n, "size": size, "runtime": t} for n, (size, t) in zip("ab", kinds, strict=True)
+    ]
+    machines = [each | {"name": str(n)} for n, each in enumerate(machines)]
+    scenario = {"machines": machines, "tasks": {"rate": rate, "kinds": kinds}}
+    assert fogline.compare(scenario, "random", seeds=2).placement.load == pytest.approx(
+        load, rel=0.03
+    )
+
+
+def test_numpy_values_and_nested_settings_are_taken():
+    changes = {"machines.0.count": np.int64(4), "tasks": {"count": np.int32(50)}}
+    result = fogline.compare(
+        "offloading-paper", np.array(["random"]), seeds=np.int64(2), set=changes
+    )
+    assert (result.placement.machines, result.placement.count, result.runs.height) == (4, 50, 2)
+
+
+def test_a_policy_is_never_saved_over_another_kind_of_file():
+    Path("site.toml").write_text("# mine")
+    trained = fogline.train(policy="tlrl", set=QUICK)
+    with pytest.raises(fogline.InputError, match="not a policy file"):
+        trained.save("site.toml")
+    for _ in range(2):
+        trained.save("again.policy")

@@ -127,7 +127,7 @@ def train(
 
 @app.command()
 def reproduce(
-    paper: Annotated[str, typer.Argument(help="offloading", metavar="PAPER")],
+    paper: Annotated[str, typer.Argument(help="offloading or cooperation", metavar="PAPER")],
     seeds: Seeds = 10,
     settings: Settings = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the claims as JSON.")] = False,

@@ -6,6 +6,7 @@
 """
 
 import hashlib
+import inspect
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -144,22 +145,26 @@ def _keyed(function: _F) -> _F:
 
     Numba watches the function's own file alone, and would miss an edit to a helper elsewhere.
     """
-    function.__qualname__ = f"{function.__name__}_{_fingerprint(function.__module__)}"
+    function.__qualname__ = f"{function.__name__}_{_fingerprint(inspect.getfile(function))}"
     return function
 
 
 @cache
-def _fingerprint(module: str) -> str:
-    reached, unread = set(), [module]
+def _fingerprint(file: str) -> str:
+    sources, unread = {}, [Path(file)]
     while unread:
-        if (name := unread.pop()) not in reached:
-            reached.add(name)
-            unread += _IMPORT.findall(_source(name))
-    return hashlib.sha256("".join(map(_source, sorted(reached))).encode()).hexdigest()[:12]
+        if (path := unread.pop()) not in sources:
+            sources[path] = _source(path)
+            unread += [_file_of(module) for module in _IMPORT.findall(sources[path])]
+    return hashlib.sha256("".join(sorted(sources.values())).encode()).hexdigest()[:12]
 
 
 @cache
-def _source(module: str) -> str:
+def _source(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
+
+
+@cache
+def _file_of(module: str) -> Path:
     path = _SOURCE_ROOT.joinpath(*module.split("."))
-    file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-    return file.read_text(encoding="utf-8")
+    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")

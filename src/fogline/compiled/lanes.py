@@ -154,7 +154,7 @@ _define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
 _define(operator.and_, lambda builder, a, b: builder.and_(a, b))
 _define(operator.or_, lambda builder, a, b: builder.or_(a, b))
-_define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), compares=True)
+_define(operator.le, lambda builder, a, b: builder.not_(_less(builder, b, a)), compares=True)
 _define(min, lambda builder, a, b: builder.select(_less(builder, a, b), a, b))
 _define(max, lambda builder, a, b: builder.select(_less(builder, b, a), a, b))
 
@@ -215,3 +215,21 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, types.int64), generate
+
+
+@_compiled
+def as_bits(typing: Any, truths: Any) -> Any:
+    """The lanes of a comparison as the low bits of an integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(truths.count)), ir.IntType(64))
+
+    return types.int64(truths), generate
+
+
+@_compiled
+def ones(typing: Any, word: Any) -> Any:
+    """How many bits of an integer are set."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(
+        args[0]
+    )

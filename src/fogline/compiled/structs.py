@@ -39,6 +39,7 @@ from numba.extending import (
 )
 from numpy.typing import NDArray
 
+Small = Annotated[int, "32 bits"]
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
 Ints = Annotated[NDArray[np.int64], types.int64[::1]]
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
@@ -55,12 +56,15 @@ _WORD = ir.IntType(64)
 
 
 class Row:
-    """The fields of one row of a table. Subclass it with annotations of float, int or bool."""
+    """The fields of one row of a table. Subclass it with float, int, Small or bool fields."""
 
     dtype: ClassVar[np.dtype[Any]]
 
     def __init_subclass__(cls) -> None:
-        fields = np.dtype(list(cls.__annotations__.items()), align=True)
+        named = cls.__annotations__.items()
+        fields = np.dtype(
+            [(name, np.int32 if kind is Small else kind) for name, kind in named], align=True
+        )
         cls.dtype = np.dtype((np.record, fields), align=True)
 
 

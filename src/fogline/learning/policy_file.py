@@ -42,6 +42,8 @@ class Trained:
             "settings": self.settings,
         }
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        if Path(path).is_file() and Path(path).stat().st_size and not _is_policy(Path(path)):
+            raise InputError(f"{path}: exists and is not a policy file. Name another.")
         with whole_files(Path(path)) as (draft,):
             draft.write_bytes(safetensors.numpy.save(arrays, {_KEY: json.dumps(header)}))
 
@@ -82,3 +84,8 @@ class Trained:
 
     def damaged(self, what: str) -> InputError:
         return InputError(f"{self.source}: its {quote(what)} is missing or damaged. Train again.")
+
+
+def _is_policy(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _KEY.encode() in file.read(200)

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fogline.compiled.functions import kernel
-from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, rows
+from fogline.compiled.structs import Flags, FloatGrid, Floats, Ints, Row, Rows, Struct, rows
 from fogline.scenario.site import Site
 from fogline.scenario.workload import Batch
+
+_SAMPLE, _MOST_KINDS, _MOST_SHARES = 100_000, 30, 50_000
 
 
 class _Pool(Row):
@@ -31,6 +33,7 @@ class _Sums(Struct):
 class Demand:
     def __init__(self, site: Site) -> None:
         self._site = site
+        self._kinds = np.zeros((3, len(site.pool_of)))  # tasks, sizes and run times in a sample
         fronts = [_front(site, np.flatnonzero(members)) for members in site.pools]
         ends, machines = np.cumsum(list(map(len, fronts))), np.concatenate(fronts)
         self._sums = _Sums(
@@ -44,6 +47,11 @@ class Demand:
         """Count the tasks on their way to a run."""
         for batch in batches:
             _add(self._sums, batch.kind, batch.size, batch.runtime)
+            if self._kinds[0].sum() < _SAMPLE:
+                for sums, weights in zip(
+                    self._kinds, (None, batch.size, batch.runtime), strict=True
+                ):
+                    sums += np.bincount(batch.kind, weights, len(sums))
             self._sums.span = batch.arrival[-1]
             yield batch
 
@@ -54,20 +62,71 @@ class Demand:
 
     @property
     def load(self) -> float:
-        """The rate of tasks, over the rate that their machines can carry, in the tightest pool.
+        """The rate of tasks, over the rate that the machines can carry.
 
-        A machine carries a typical task of the pool, so this is close but not exact.
+        Far from the limit it is reckoned for a typical task. Where that might be past the limit,
+        it is that of the best sharing of kinds among machines.
         """
-        site, pools, loads = self._site, self._sums.pools, [0.0]
-        for members in site.pools:
-            within = ~(site.pools & ~members).any(axis=1)
-            upload = 8 * pools["size"][within].sum() / site.bandwidth[members]
-            run = pools["runtime"][within].sum() / site.speed[members]
-            slots = site.slots[members]
-            alone = (upload + run) / slots if site.reserved else np.maximum(upload, run / slots)
-            if alone.all():
-                loads.append(1 / (1 / alone).sum() / (self._sums.span + self.floor))
-        return float(max(loads))
+        site, pools = self._site, self._sums.pools
+        sets = [*site.pools, site.pools.any(axis=0)]
+        loads = [self._typical(members, ~(site.pools & ~members).any(axis=1)) for members in sets]
+        if sum(loads[:-1]) <= 1:
+            return max(loads)
+        sampled = [np.bincount(site.pool_of, sums, len(pools)) for sums in self._kinds]
+        whole = [
+            pools[key] / np.maximum(part, 1e-300)
+            for key, part in zip(("tasks", "size", "runtime"), sampled, strict=True)
+        ]
+        if not sampled[0].all():
+            return max(loads)
+        return self._best_sharing(self._kinds * np.array(whole)[:, site.pool_of]) or max(loads)
+
+    @property
+    def _seconds(self) -> float:
+        return self._sums.span + self.floor
+
+    def _typical(self, members: Flags, within: Flags) -> float:
+        site, pools = self._site, self._sums.pools
+        upload = 8 * pools["size"][within].sum() / site.bandwidth[members]
+        run, slots = pools["runtime"][within].sum() / site.speed[members], site.slots[members]
+        alone = (upload + run) / slots if site.reserved else np.maximum(upload, run / slots)
+        return float(1 / (1 / alone).sum() / self._seconds) if alone.all() else 0.0
+
+    def _best_sharing(self, kinds: FloatGrid) -> float | None:
+        """A linear program: share each kind so that the busiest link or set of slots is least busy."""
+        from scipy import optimize, sparse  # slow to import, and seldom needed
+
+        site, heaviest = self._site, np.argsort(-kinds[2], kind="stable")[:_MOST_KINDS]
+        group = -1 - site.pool_of  # the lighter kinds go by their pool
+        group[heaviest] = heaviest
+        _, first, group = np.unique(group, return_index=True, return_inverse=True)
+        size, runtime = (np.bincount(group, sums) / self._seconds for sums in kinds[1:])
+        which, machine = np.nonzero(site.pools[site.pool_of[first]])
+        if len(which) > _MOST_SHARES:
+            return None
+        upload, run = (
+            8 * size[which] / site.bandwidth[machine],
+            runtime[which] / site.speed[machine],
+        )
+        uses = (
+            [(upload + run) / site.slots[machine]]
+            if site.reserved
+            else [upload, run / site.slots[machine]]
+        )
+        shares, count = np.arange(len(which)), len(site.slots)
+        busy = sparse.vstack(
+            [sparse.coo_array((use, (machine, shares)), (count, len(which))) for use in uses]
+        )
+        best = optimize.linprog(
+            np.append(np.zeros(len(which)), 1),
+            A_ub=sparse.hstack([busy, -np.ones((busy.shape[0], 1))]),
+            b_ub=np.zeros(busy.shape[0]),
+            A_eq=sparse.coo_array(
+                (np.ones(len(which)), (which, shares)), (len(first), len(which) + 1)
+            ),
+            b_eq=np.ones(len(first)),
+        )
+        return best.fun
 
 
 def _front(site: Site, members: Ints) -> Ints:

@@ -1,7 +1,6 @@
 """One run: a policy, a site and its tasks, played in short slices and then measured."""
 
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from fogline.compiled.functions import kernel
 from fogline.compiled.histogram import quantiles, rough_quantiles
+from fogline.compiled.slices import Progress, Slicer
 from fogline.compiled.structs import Floats, Struct
 from fogline.errors import InputError
 from fogline.placement.core import awake_seconds
@@ -18,14 +18,10 @@ from fogline.placement.policies.base import Policy
 from fogline.placement.tally import new_tally
 from fogline.placement.world import feed, new_world, play
 from fogline.scenario.site import Site
-from fogline.scenario.workload import BATCH, Batch
-
-Progress = Callable[[int], None]
-"""Hears how many more tasks were played, several times a second. It may raise to stop the run."""
+from fogline.scenario.workload import Batch
 
 MAX_BACKLOG = 20_000_000
 DISTRIBUTION = np.concatenate([np.linspace(0, 0.98, 50), [0.99, 0.995, 0.999]])
-_SLICE_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class Simulation:
         self.fleet = new_fleet(site, rng)
         tally = new_tally(tasks, span, keep_log)
         self._world = new_world(site, self.fleet, policy.bind(state), tally)
-        self._expected, self._stride = tasks, 256
+        self._expected, self._slicer = tasks, Slicer()
 
     def run(self, batches: Iterable[Batch], progress: Progress = lambda _: None) -> Outcome:
         for batch in batches:
@@ -61,21 +57,18 @@ class Simulation:
         return self._measure()
 
     def play(self, batch: Batch, progress: Progress) -> None:
-        """Play some arrivals, in slices short enough for progress and for Ctrl-C."""
+        """Play some arrivals."""
         self._check_room(len(batch.arrival))
         feed(self._world, *batch)
-        first = 0
-        while first < len(batch.arrival):
-            last, began = min(first + self._stride, len(batch.arrival)), time.perf_counter()
-            if play(self._world, first, last, False) < last:
-                raise InputError(
-                    f"{self._policy.name} sent task {self.fleet.placed} to a machine that does"
-                    " not exist or may not take it."
-                )
-            pace = (last - first) / max(time.perf_counter() - began, 1e-9)
-            self._stride = int(min(max(pace * _SLICE_SECONDS, 1), 8 * self._stride, BATCH))
-            progress(last - first)
-            first = last
+        self._slicer.run(0, len(batch.arrival), self._play_slice, progress)
+
+    def _play_slice(self, first: int, last: int) -> int:
+        if play(self._world, first, last, False) < last:
+            raise InputError(
+                f"{self._policy.name} sent task {self.fleet.placed} to a machine that does not"
+                " exist or may not take it."
+            )
+        return last
 
     def _check_room(self, arrivals: int) -> None:
         assert self.fleet.placed + arrivals <= self._expected

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from fogline.compiled.slices import Progress
 from fogline.learning.policy_file import Trained
 from fogline.placement.policies.learners import Learner
-from fogline.placement.simulation import Progress, Simulation
+from fogline.placement.simulation import Simulation
 from fogline.scenario.distributions import stream
 from fogline.scenario.site import Site
 from fogline.scenario.workload import Batch, Workload

@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from fogline.results.figures import time_unit
+
 Figure = dict[str, Any]
 
 _COLOURS = (
@@ -45,9 +47,7 @@ def axis(title: str, values: pl.Series | None = None, **more: Any) -> dict[str, 
 
 def time_axis(seconds: pl.Series) -> tuple[dict[str, Any], float]:
     """An axis in a unit that suits a span of time, and that unit's seconds."""
-    span = max(seconds, default=0)
-    units = (("days", 86_400), ("hours", 3600), ("minutes", 60))
-    name, length = next((unit for unit in units if span >= 3 * unit[1]), ("seconds", 1))
+    name, length = time_unit(max(seconds, default=0))
     return axis(f"time ({name})"), length
 
 

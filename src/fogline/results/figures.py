@@ -1,6 +1,7 @@
 """The figures that runs report, how they are written, and how sure their means are."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,23 +15,38 @@ class Measure:
     title: str
     unit: str = ""
     more_is_better: bool = False
+    digits: int = 3
 
     def write(self, value: float, margin: float | None = None) -> str:
         """A value with its unit and, where it is known and not zero, its margin."""
         scale = 100 if self.unit == "%" else 1
-        text = number(value * scale)
+        text = number(value * scale, self.digits)
         if margin:
             decimals = len(text.partition(".")[2])
             text += f" ±{margin * scale:,.{decimals}f}" if abs(value) < 1e9 else ""
         return text + {"": "", "%": "%"}.get(self.unit, f" {self.unit}")
 
+    def name(self, figures: Mapping[str, float]) -> str:
+        return f"{self.title} {self.write(figures[self.key])}"
 
-def number(value: float) -> str:
-    """Three significant digits, or more for a large whole number."""
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """A unit that suits a span of time, and its length."""
+    units = (("days", 86_400.0), ("hours", 3600.0), ("minutes", 60.0))
+    return next((unit for unit in units if seconds >= 2.5 * unit[1]), ("seconds", 1.0))
+
+
+def span(seconds: float) -> str:
+    name, length = time_unit(seconds)
+    return f"{number(seconds / length)} {name}"
+
+
+def number(value: float, digits: int = 3) -> str:
+    """So many significant digits, or more for a large whole number."""
     if value == 0 or not 1e-4 <= abs(value) < 1e9:
         return f"{value:.3g}"
-    rounded = float(f"{value:.3g}")
-    return f"{value:,.{max(2 - math.floor(math.log10(abs(rounded))), 0)}f}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(rounded))), 0)}f}"
 
 
 def margin(samples: ArrayLike) -> float | None:

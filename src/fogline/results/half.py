@@ -19,6 +19,7 @@ class Results:
 
     runs: pl.DataFrame
     """A row for each policy and seed."""
+    log: pl.DataFrame | None
 
     @property
     def facts(self) -> dict[str, Any]:

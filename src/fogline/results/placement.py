@@ -34,7 +34,6 @@ class PlacementResults(Results):
     curves: pl.DataFrame
     """policy, seed, tasks, mean_delay, utilisation, reward, q: the learners' checkpoints."""
     learned_online: bool
-    log: pl.DataFrame | None
 
     @property
     def tasks(self) -> pl.DataFrame:

@@ -1,16 +1,28 @@
 """The building blocks of the schema: a section that knows its keys, and typed quantities."""
 
+import os
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from numbers import Real
+from pathlib import Path
+from typing import Annotated, Any, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from fogline import units
-from fogline.errors import quote, suggest
+from fogline.errors import printable, quote, suggest
 from fogline.tables.table import label_key
 from fogline.units import Dimension
 
 LARGEST = 1e15  # of any time, size or rate; products of such numbers stay finite
+MAX_RATE = 1e12  # of a device; a million of them still add up in 64 bits
 SMALLEST = 1e-9  # of any that must be above zero
 
 
@@ -41,10 +53,12 @@ def amount(value: object, dimension: Dimension | None, positive: bool = False) -
     """A quantity, or a plain number if there is no dimension, within the limits."""
     if dimension is not None:
         number = units.parse(value, dimension)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        number = float(min(value, 2 * LARGEST))
+    elif isinstance(value, Real) and not isinstance(value, bool):
+        number = float(max(min(cast(float, value), 2 * LARGEST), -1))
     else:
         raise ValueError(f"{quote(value)} is not a number.")
+    if positive and 0 < number < SMALLEST:
+        raise ValueError(f"{quote(value)} is too small.")
     if not number >= (SMALLEST if positive else 0):
         raise ValueError(f"{quote(value)} must be {'above zero' if positive else 'zero or more'}.")
     if number > LARGEST:
@@ -56,13 +70,28 @@ def _quantity(dimension: Dimension | None, positive: bool = False) -> BeforeVali
     return BeforeValidator(lambda value: amount(value, dimension, positive))
 
 
+def _whole_rate(value: Any) -> int:
+    if (rate := amount(value, Dimension.RATE)) > MAX_RATE:
+        raise ValueError(f"{quote(value)} is past the limit of 1 Tbit/s.")
+    return round(rate)
+
+
+def _beside_the_scenario(file: Path, info: ValidationInfo) -> Path:
+    path = (info.context or {}).get("folder", Path()) / os.path.expanduser(file)  # noqa: PTH111 (Path's raises)
+    if not os.path.exists(path):  # noqa: PTH110
+        raise ValueError(f"there is no file {printable(str(path))}.")
+    return path
+
+
 def _label(value: Any) -> Any:
-    return str(value).strip() if isinstance(value, str | int | float) else value
+    return str(value).strip() if isinstance(value, str | Real) else value
 
 
 Seconds = Annotated[float, _quantity(Dimension.TIME)]
 Period = Annotated[float, _quantity(Dimension.TIME, positive=True)]
 Frequency = Annotated[float, _quantity(Dimension.FREQUENCY, positive=True)]
+Rate = Annotated[int, BeforeValidator(_whole_rate)]
+File = Annotated[Path, AfterValidator(_beside_the_scenario)]
 Positive = Annotated[float, _quantity(None, positive=True)]
 Share = Annotated[float, _quantity(None), Field(le=1)]
 Whole = Annotated[int, BeforeValidator(lambda value: amount(value, None))]
@@ -72,11 +101,31 @@ OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tupl
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
+class Counted(Section):
+    """One thing, or `count` alike."""
+
+    name: Name
+    count: int | None = None
+
+    @property
+    def how_many(self) -> int:
+        return 1 if self.count is None else self.count
+
+    @property
+    def names(self) -> list[str]:
+        if self.count is None:
+            return [self.name]
+        return [f"{self.name}-{number}" for number in range(1, self.count + 1)]
+
+
 def check_distinct(key: str, entries: Iterable[list[str]]) -> None:
     """Refuse a list of entries, each with the names that it stands for, that repeats a name."""
     seen = set()
     for number, names in enumerate(entries):
         for name in names:
             if label_key(name) in seen:
-                raise KeyProblem(f"{key}[{number}].name", f"{quote(name)} is taken. Rename one.")
+                raise KeyProblem(
+                    f"{key}[{number}].name",
+                    f"{quote(name)} is taken. Give each entry a name of its own.",
+                )
             seen.add(label_key(name))

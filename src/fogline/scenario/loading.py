@@ -4,7 +4,7 @@ import copy
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,24 @@ DEFAULT = "city"
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 MAX_BYTES = 20_000_000
 _MOST_PROBLEMS = 10
+_SECTIONS = ("placement", "tasks", "lending", "emergencies", "learning")
 
 
 def load_scenario(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
     """Read and check a scenario. `overrides` maps dotted keys to the values that they take."""
     if isinstance(source, Mapping):
         name, folder, document = "scenario", Path(), copy.deepcopy(dict(source))
+    elif not isinstance(source, str | os.PathLike | None):
+        raise InputError(
+            f"{quote(source)} is not a scenario: a file, a built-in's name or a dictionary."
+        )
     else:
         name = DEFAULT if source is None else os.fspath(source)
         path = BUILT_IN[name] if source is None else _find(name)
-        folder, document = path.parent, _parse(path)
-    for key, value in (overrides or {}).items():
+        folder, document = Path() if path in BUILT_IN.values() else path.parent, _parse(path)
+    if not isinstance(overrides, Mapping | None):
+        raise InputError('`set` is a dictionary, like {"placement.beta": 0.8}.')
+    for key, value in _flattened(overrides or {}):
         _override(document, key, copy.deepcopy(value))
     try:
         scenario = Scenario.model_validate(document, context={"folder": folder})
@@ -54,6 +61,15 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key.strip(), value.strip()
 
 
+def _flattened(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A table that is given for a whole section changes only the keys that it names."""
+    for key, value in overrides.items():
+        if isinstance(value, Mapping) and str(key).split(".")[-1] in _SECTIONS:
+            yield from _flattened({f"{key}.{inner}": item for inner, item in value.items()})
+        else:
+            yield str(key), value
+
+
 def _find(name: str) -> Path:
     if name in BUILT_IN and not Path(name).is_file():
         return BUILT_IN[name]
@@ -65,6 +81,9 @@ def _find(name: str) -> Path:
 
 
 def _parse(path: Path) -> dict[str, Any]:
+    if re.search(r"(?i)\.(csv|tsv|parquet|jsonl?|swf|xlsx)(\.gz)?$", path.name):
+        hint = "Run `fogline init`, and name this as the `file` of its [tasks] or [emergencies]."
+        raise InputError(f"{path}: is a trace, and a scenario is needed. {hint}")
     text = read_text(path, MAX_BYTES)
     try:
         return tomllib.loads(text)
@@ -91,6 +110,8 @@ def _override(document: dict[str, Any], key: str, value: Any) -> None:
     for holder in holders:
         for place in _places(holder, last, key):
             holder[place] = value
+            if value is None and isinstance(holder, dict):
+                del holder[place]
 
 
 def _places(holder: Any, step: str, key: str) -> list[Any]:

@@ -1,20 +1,28 @@
 """The keys that describe a log file, and its columns under the names that fogline uses."""
 
+import re
 from collections.abc import Iterable
-from pathlib import Path
+from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from fogline import units
 from fogline.errors import InputError, listed, printable, quote, suggest
-from fogline.scenario.fields import LARGEST, KeyProblem, Label, Name, OneOrMore, Section
+from fogline.scenario.fields import LARGEST, File, KeyProblem, Label, Name, OneOrMore, Section
 from fogline.tables.dates import read_dates
 from fogline.tables.formats import read_table
-from fogline.tables.numbers import is_clock, is_numeric, read_clock, read_numbers
+from fogline.tables.numbers import (
+    has_units,
+    is_clock,
+    is_numeric,
+    read_clock,
+    read_numbers,
+    read_quantities,
+)
 from fogline.tables.table import Table, column_key, label_key
 from fogline.units import Dimension
 
@@ -26,22 +34,13 @@ class LogSection(Section):
 
     roles: ClassVar[dict[str, Dimension | None]]  # the columns that it can use
 
-    file: Path | None = None
+    file: File | None = None
     columns: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies defaults)
     units: dict[str, str] = {}  # noqa: RUF012
     exclude: dict[str, Annotated[list[Label], OneOrMore]] = {}  # noqa: RUF012
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     timezone: str | None = None
-
-    @field_validator("file")
-    @classmethod
-    def _beside_the_scenario(cls, file: Path, info: ValidationInfo) -> Path:
-        folder: Path = (info.context or {}).get("folder", Path())
-        path = folder / file.expanduser()
-        if not path.exists():
-            raise ValueError(f"there is no file {printable(str(path))}.")
-        return path
 
     @field_validator("timezone")
     @classmethod
@@ -89,6 +88,8 @@ class Log:
         self.columns |= {
             r: self._column(r) for r in names if r in present and r not in self.columns
         }
+        for role in section.units.keys() - self.columns.keys():
+            raise self.lacks(f"{role}, whose unit is given,", f'{role} = "..."')
         for name, values in section.exclude.items():
             self._exclude(self._column(name), values)
         self._require_rows("has no rows that `exclude` leaves")
@@ -118,6 +119,15 @@ class Log:
                 f"{self.table.path.name}: skipped {skipped:,} of {total:,} rows, where {why}."
             )
 
+    def fill_blanks(self, role: str) -> NDArray[np.bool_]:
+        """Find a column's empty cells, and copy another cell into them so that it can be read."""
+        cells = self.table.frame[self.columns[role]]
+        blank = cells.cast(pl.String, strict=False).str.strip_chars().fill_null("") == ""
+        blank = cells.is_null() if cells.dtype.is_temporal() else blank
+        filled = pl.when(~blank).then(cells).forward_fill().backward_fill()
+        self.table = self.table.having(filled.alias(cells.name))
+        return blank.to_numpy()
+
     def values(
         self, instants: list[str], amounts: list[str]
     ) -> tuple[dict[str, NDArray[np.float64]], float]:
@@ -135,13 +145,21 @@ class Log:
                 f"{self.table.path}: {quote(self.columns[dated[0]])} holds date-times but"
                 f" {quote(self.columns[undated.pop()])} does not. Write both alike."
             )
+        shared = [section.units[role] for role in instants if role in section.units]
+        units_of = {role: unit for unit in shared for role in instants} | section.units
         found = {role: read_clock(self.table, self.columns[role]) for role in clocks}
-        found |= self._numbers([role for role in cells if role not in clocks + dated])
+        worded = [
+            r for r in amounts if r not in clocks and section.roles[r] and has_units(cells[r])
+        ]
+        found |= {r: read_quantities(self.table, self.columns[r], section.roles[r]) for r in worded}  # type: ignore[arg-type]
+        found |= self._numbers(
+            [role for role in cells if role not in clocks + dated + worded], units_of
+        )
         for role, series in found.items():
             self.table.check(self.columns[role], series < 0, "is negative.")
-            self.table.check(self.columns[role], series > LARGEST, "is too large.")
-            if role in instants and role not in section.units:
+            if role in instants and role not in units_of:
                 self._check_seconds(role, series, role in clocks)
+            self.table.check(self.columns[role], series > LARGEST, "is too large.")
         origin = 0.0
         if dated:
             names = [self.columns[role] for role in dated]
@@ -157,12 +175,12 @@ class Log:
         """A column of names, as each row's number in a list of them. An empty cell is a name."""
         return _coded(self.table.frame[self.columns[role]])
 
-    def _numbers(self, roles: list[str]) -> dict[str, pl.Series]:
+    def _numbers(self, roles: list[str], units_of: dict[str, str]) -> dict[str, pl.Series]:
         section = self._section
         columns = read_numbers(self.table, [self.columns[role] for role in roles], section.decimal)
         found = dict(zip(roles, columns, strict=True))
-        for role in section.units.keys() & found.keys():
-            factor = units.scale(section.units[role], section.roles[role])  # type: ignore[arg-type]
+        for role in units_of.keys() & found.keys():
+            factor = units.scale(units_of[role], section.roles[role])  # type: ignore[arg-type]
             # Dividing by 1000 is exact where multiplying by 0.001 is not.
             found[role] = found[role] * factor if factor >= 1 else _divided(found[role], 1 / factor)
         return found
@@ -175,12 +193,18 @@ class Log:
                 name, instants.diff() < -_DAY / 2, "may be on the next day. Add dates."
             )
             return
-        if sample.min() > 1e11:
-            unit = "ms" if sample[0] < 1e14 else "us"
+        digits = instants.head(1000).cast(pl.Int64, strict=False).cast(pl.String)
+        if digits.str.contains(
+            r"^(19|20)\d\d(0\d|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
+        ).all() and _near_whole(sample, 1e-9):
+            hint = f'date_format = "%Y%m%d{"%H%M%S"[: len(digits[0] or "") - 8]}" or units = {{ {role} = "s" }}'
+            self.table.refuse(name, instants > 0, f"may be a date or seconds. Write {hint}.")
+        if (middle := np.median(sample)) > 1e11:
+            unit = "ms" if middle < 1e14 else "us" if middle < 1e17 else "ns"
             problem = (
                 f'is too large for seconds. Give its unit, like units = {{ {role} = "{unit}" }}.'
             )
-            self.table.refuse(name, instants > 0, problem)
+            self.table.refuse(name, instants > 1e11, problem)
         # A spreadsheet's dates are days since 1900, whose long fractions are whole seconds.
         in_range = 25_000 < sample.min() <= sample.max() < 60_000
         if in_range and _near_whole(sample * _DAY, 0.01) and not _near_whole(sample * 1e4, 1e-4):
@@ -201,8 +225,8 @@ class Log:
 
     def _exclude(self, name: str, values: list[str]) -> None:
         codes, labels = _coded(self.table.frame[name])
-        unwanted = set(map(label_key, values))
-        keep = np.array([label_key(label) not in unwanted for label in labels], bool)[codes]
+        unwanted = set(map(_value_key, values))
+        keep = np.array([_value_key(label) not in unwanted for label in labels], bool)[codes]
         self.notes.append(
             f"{self.table.path.name}: excluded {(~keep).sum():,} rows by {quote(name)}."
         )
@@ -211,6 +235,11 @@ class Log:
     def _require_rows(self, problem: str) -> None:
         if self.table.frame.is_empty():
             raise InputError(f"{self.table.path}: {problem}.")
+
+
+def _value_key(label: str) -> str | Decimal:
+    """Numbers match by value, so 0 is "0.000"."""
+    return Decimal(label) if re.fullmatch(r"[-+]?\d+(\.\d*)?", label) else label_key(label)
 
 
 def _divided(values: pl.Series, divisor: float) -> pl.Series:

@@ -8,6 +8,7 @@ from fogline.errors import quote
 from fogline.scenario.distributions import Distribution, Rates, Runtimes, Sizes, Speeds
 from fogline.scenario.fields import (
     AnyCase,
+    Counted,
     Frequency,
     KeyProblem,
     Label,
@@ -30,7 +31,7 @@ MAX_RESTRICTED_KINDS = 250  # that machines name in their `kinds`
 MAX_TASKS = 10_000_000_000
 
 
-class Machines(Section):
+class Machines(Counted):
     """One machine, or `count` alike."""
 
     name: Name = "machine"
@@ -41,16 +42,6 @@ class Machines(Section):
     boot: Seconds = 0.0
     always_on: StrictBool = False
     kinds: Annotated[list[Label], OneOrMore, Field(min_length=1)] | None = None
-
-    @property
-    def how_many(self) -> int:
-        return 1 if self.count is None else self.count
-
-    @property
-    def names(self) -> list[str]:
-        if self.count is None:
-            return [self.name]
-        return [f"{self.name}-{number}" for number in range(1, self.count + 1)]
 
 
 _Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=1024)]], Field(min_length=1, max_length=8)]

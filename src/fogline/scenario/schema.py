@@ -1,10 +1,19 @@
-"""A whole scenario."""
+"""A whole scenario: a placement half, a lending half, or both."""
 
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
+from fogline.errors import quote, suggest
 from fogline.scenario.fields import KeyProblem, Section, check_distinct
+from fogline.scenario.lending import (
+    MAX_DEVICES,
+    MAX_FRAGMENTS,
+    Devices,
+    Emergencies,
+    Fragment,
+    Lending,
+)
 from fogline.scenario.placement import (
     MAX_MACHINES,
     MAX_RESTRICTED_KINDS,
@@ -13,6 +22,7 @@ from fogline.scenario.placement import (
     Placement,
     Tasks,
 )
+from fogline.tables.table import label_key
 
 VERSION = 1
 
@@ -22,6 +32,10 @@ class Scenario(Section):
     machines: list[Machines] = Field(default=[])
     placement: Placement = Field(default_factory=Placement)
     tasks: Tasks | None = None
+    fragments: list[Fragment] = Field(default=[], max_length=MAX_FRAGMENTS)
+    devices: list[Devices] = Field(default=[])
+    lending: Lending = Field(default_factory=Lending)
+    emergencies: Emergencies | None = None
 
     _name: str = PrivateAttr("scenario")
 
@@ -29,6 +43,11 @@ class Scenario(Section):
     def name(self) -> str:
         """The file or built-in that it came from, for messages and titles."""
         return self._name
+
+    @property
+    def all_fragments(self) -> list[Fragment]:
+        """A scenario that names no fragment has one."""
+        return self.fragments or [Fragment(name="fragment")]
 
     @model_validator(mode="before")
     @classmethod
@@ -38,20 +57,58 @@ class Scenario(Section):
         return given
 
     @model_validator(mode="after")
-    def _whole_placement_half(self) -> Self:
+    def _has_whole_halves(self) -> Self:
+        lends = self.fragments or self.devices or self.emergencies
+        if self.machines or self.tasks or not lends:
+            self._check_placement()
+        if lends:
+            self._check_lending()
+        return self
+
+    def _check_placement(self) -> None:
         count = sum(group.how_many for group in self.machines)
-        slots = sum(group.how_many * group.slots for group in self.machines)
-        kinds = {kind for group in self.machines for kind in group.kinds or ()}
         if not count:
             raise KeyProblem("machines", "there are none. Add a [[machines]] table.")
         if self.tasks is None:
             raise KeyProblem("tasks", "is missing. Add a [tasks] table with a `file` or a `rate`.")
-        for what, found, most in (
-            ("machines", count, MAX_MACHINES),
-            ("slots", slots, MAX_SLOTS),
-            ("named kinds", len(kinds), MAX_RESTRICTED_KINDS),
-        ):
-            if found > most:
-                raise KeyProblem("machines", f"{found:,} {what} are past the limit of {most:,}.")
+        kinds = {kind for group in self.machines for kind in group.kinds or ()}
+        _check_limit("machines", count, "machines", MAX_MACHINES)
+        _check_limit(
+            "machines", sum(m.how_many * m.slots for m in self.machines), "slots", MAX_SLOTS
+        )
+        _check_limit("machines", len(kinds), "named kinds", MAX_RESTRICTED_KINDS)
         check_distinct("machines", (group.names for group in self.machines))
-        return self
+
+    def _check_lending(self) -> None:
+        if not self.devices:
+            raise KeyProblem("devices", "there are none. Add a [[devices]] table.")
+        if self.emergencies is None:
+            hint = "Add an [emergencies] table with a `file` or a `rate`."
+            raise KeyProblem("emergencies", f"is missing. {hint}")
+        _check_limit("devices", sum(each.how_many for each in self.devices), "devices", MAX_DEVICES)
+        check_distinct("fragments", ([each.name] for each in self.fragments))
+        check_distinct("devices", (each.names for each in self.devices))
+        known = {label_key(each.name): each.name for each in self.all_fragments}
+        named = [(f"devices[{n}].fragment", each.fragment) for n, each in enumerate(self.devices)]
+        for n, each in enumerate(self.fragments):
+            named += [(f"fragments[{n}].neighbours", name) for name in each.neighbours]
+        for key, name in named:
+            if name is None and len(known) > 1:
+                raise KeyProblem(key, "is missing, and there is more than one fragment.")
+            if name is not None and label_key(name) not in known:
+                raise KeyProblem(
+                    key, f"{quote(name)} is not a fragment. {suggest(name, known.values())}"
+                )
+        for n, devices in enumerate(self.devices):
+            if devices.match and self.emergencies.file is None:
+                raise KeyProblem(
+                    f"devices[{n}].match", "needs a log, but emergencies has no `file`."
+                )
+        speedup, tasks = self.emergencies.speedup, self.tasks
+        if speedup and tasks and tasks.file and self.emergencies.file and speedup != tasks.speedup:
+            raise KeyProblem("emergencies.speedup", "two logs share one. Set tasks.speedup alone.")
+
+
+def _check_limit(key: str, found: int, what: str, most: int) -> None:
+    if found > most:
+        raise KeyProblem(key, f"{found:,} {what} are past the limit of {most:,}.")

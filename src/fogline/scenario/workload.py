@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fogline.errors import InputError, quote
+from fogline.errors import InputError, listed, quote
 from fogline.scenario.arrivals import Arrivals
 from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.kinds import Kinds
 from fogline.scenario.logs import Log
 from fogline.scenario.placement import Tasks
+from fogline.tables.table import label_key
 
 BATCH = 16_384  # small enough to stay in the processor's cache
 _TIMES = ("arrival", "runtime", "end")
@@ -119,6 +120,9 @@ def _read_trace(tasks: Tasks) -> Workload:
     in_order = _in_arrival_order({**trace, "kind": codes})
     in_order["arrival"] = (in_order["arrival"] - first) / tasks.speedup
     notes = log.notes + ([] if "size" in trace else _unsized(kinds))
+    present = set(map(label_key, names))
+    if absent := [kind.name for kind in tasks.kinds if label_key(kind.name) not in present]:
+        notes.append(f"The kinds {listed(absent)} are declared, but the trace has {listed(names)}.")
     return Workload(tasks, kinds, count, in_order, notes, origin + first)
 
 

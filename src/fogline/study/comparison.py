@@ -1,10 +1,12 @@
 """The main job: policies side by side on the same events."""
 
+import logging
+import operator
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -12,28 +14,46 @@ from fogline import __version__
 from fogline.errors import InputError
 from fogline.files import whole_files
 from fogline.learning.policy_file import Trained
+from fogline.report import lending as lending_report
 from fogline.report import placement as placement_report
 from fogline.report.html import render
 from fogline.report.page import Page
 from fogline.results.half import Results
+from fogline.results.lending import LendingResults
 from fogline.results.placement import PlacementResults
+from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
+from fogline.scenario.schema import Scenario
 from fogline.study.entrants import Named, entrants
+from fogline.study.half import Study
 from fogline.study.jobs import Runner
+from fogline.study.lending import LendingStudy
 from fogline.study.placement import PlacementStudy
 
 MAX_SEEDS = 10_000
+STUDIES: dict[str, type[Study]] = {"placement": PlacementStudy, "lending": LendingStudy}
+_SECTIONS: dict[str, Any] = {
+    "placement": placement_report.sections,
+    "lending": lending_report.sections,
+}
+_LOGS = {"placement": "tasks.parquet", "lending": "rates.parquet"}
+_R = TypeVar("_R", bound=Results)
+_log = logging.getLogger("fogline")
 
 
 @dataclass(frozen=True)
 class Comparison:
     scenario: str
-    placement: PlacementResults
+    halves: list[Results]
     notes: list[str]
 
     @property
-    def halves(self) -> list[Results]:
-        return [self.placement]
+    def placement(self) -> PlacementResults:
+        return self._half(PlacementResults)
+
+    @property
+    def lending(self) -> LendingResults:
+        return self._half(LendingResults)
 
     @property
     def summary(self) -> pl.DataFrame:
@@ -53,16 +73,16 @@ class Comparison:
         )
 
     def page(self) -> Page:
-        return Page(Path(self.scenario).name, placement_report.sections(self.placement), self.notes)
+        sections = [each for half in self.halves for each in _SECTIONS[half.decision](half)]
+        return Page(Path(self.scenario).name, sections, self.notes)
 
     def write_report(self, path: str | os.PathLike[str]) -> None:
         with whole_files(Path(path)) as (draft,):
             draft.write_bytes(render(self.page()).encode())
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write report.html, summary.csv and, if it was kept, the log as tasks.parquet."""
-        logs = {"tasks.parquet": self.placement.log}
-        kept = {name: log for name, log in logs.items() if log is not None}
+        """Write report.html, summary.csv and, if logs were kept, tasks.parquet and rates.parquet."""
+        kept = {_LOGS[half.decision]: half.log for half in self.halves if half.log is not None}
         paths = [Path(folder, name) for name in ("report.html", "summary.csv", *kept)]
         with whole_files(*paths) as (report, summary, *drafts):
             report.write_bytes(render(self.page()).encode())
@@ -70,9 +90,18 @@ class Comparison:
             for draft, log in zip(drafts, kept.values(), strict=True):
                 with draft.open("wb") as file:
                     log.write_parquet(file, compression="snappy")
+        for name in _LOGS.values():
+            if name not in kept and Path(folder, name).exists():
+                _log.warning(f"{Path(folder, name)} is left from an earlier run.")
 
     def __repr__(self) -> str:
         return f"Comparison of {self.scenario}\n{self.summary.select(pl.exclude('^.*_margin$'))}"
+
+    def _half(self, kind: type[_R]) -> _R:
+        for half in self.halves:
+            if isinstance(half, kind):
+                return half
+        raise InputError(f"No {kind.decision} policy was run.")
 
     def _joined(self, tables: list[pl.DataFrame]) -> pl.DataFrame:
         named = zip(self.halves, tables, strict=True)
@@ -92,32 +121,50 @@ def compare(
     threads: int | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Run policies side by side. On each seed, every policy meets the same tasks.
+    """Run policies side by side. On each seed, every policy meets the same events.
 
     Args:
         scenario: A TOML file, a built-in's name, or a dictionary. None is the built-in city.
         policies: Names, policy files, or what `train` returns. None is every built-in policy.
         seeds: How many, counting from 0, or the seeds themselves.
         set: Values for dotted keys of the scenario, like {"placement.beta": 0.8}.
-        log: Whether to keep a row for each task.
+        log: Whether to keep a row for each task and each change of a rate.
         threads: The default is one for each core. Results do not depend on it.
         progress: Whether to show progress on standard error.
     """
     runner, chosen_seeds = Runner(threads, progress), seed_list(seeds)
-    named = (
-        [policies] if isinstance(policies, str | os.PathLike | Trained) else list(policies or ())
-    )
-    field = entrants(named)
-    study = PlacementStudy(load_scenario(scenario, set))
-    runs = runner.run("Simulating", study.jobs(field or study.everyone(), chosen_seeds, log))
-    return Comparison(study.scenario.name, study.results(runs), study.notes)
+    loaded = load_scenario(scenario, set)
+    named = [policies] if isinstance(policies, str | os.PathLike | Trained) else policies
+    fields = entrants(() if named is None else named, decisions_of(loaded))
+    if named is not None and not any(fields.values()):
+        raise InputError("Name at least one policy, or give None for all.")
+    inputs = read_inputs(loaded)
+    studies = [STUDIES[half](inputs) for half, field in fields.items() if field or named is None]
+    jobs = [
+        each.jobs(fields[each.decision] or each.everyone(), chosen_seeds, log) for each in studies
+    ]
+    done = iter(runner.run("Simulating", [job for some in jobs for job in some]))
+    halves = [
+        each.results([next(done) for _ in some]) for each, some in zip(studies, jobs, strict=True)
+    ]
+    return Comparison(loaded.name, halves, [note for each in studies for note in each.notes])
+
+
+def decisions_of(scenario: Scenario) -> list[str]:
+    return ["placement"] * bool(scenario.tasks) + ["lending"] * bool(scenario.emergencies)
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:
-    chosen = range(min(seeds, MAX_SEEDS + 1)) if isinstance(seeds, int) else dict.fromkeys(seeds)
+    try:
+        if isinstance(seeds, Iterable):
+            chosen = list(dict.fromkeys(map(operator.index, seeds)))
+        else:
+            chosen = list(range(min(operator.index(seeds), MAX_SEEDS + 1)))
+    except TypeError:
+        chosen = []
     if not 1 <= len(chosen) <= MAX_SEEDS or not all(0 <= seed < 2**63 for seed in chosen):
-        raise InputError(f"Give from 1 to {MAX_SEEDS:,} seeds, none of them negative.")
-    return list(map(int, chosen))
+        raise InputError(f"Give from 1 to {MAX_SEEDS:,} seeds, as whole numbers from 0 up.")
+    return chosen
 
 
 def inert(table: pl.DataFrame) -> pl.DataFrame:

@@ -1,18 +1,24 @@
-"""From what users write after --policy to the policies that enter a comparison."""
+"""From what users write after --policy to the policies that enter each half of a comparison."""
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import fogline.placement.policies.heuristics  # noqa: F401 (registers the baselines)
+import fogline.lending.policies.baselines  # isort: skip  (each registers its policies, in order)
+import fogline.lending.policies.adaptive
+import fogline.placement.policies.heuristics  # noqa: F401
 from fogline.errors import InputError, quote, suggest
 from fogline.learning.policy_file import Trained
-from fogline.placement.policies.base import HEURISTICS
-from fogline.placement.policies.learners import LEARNERS
+from fogline.lending.policies.base import HEURISTICS as LENDING_HEURISTICS
+from fogline.lending.policies.q_learning import POLICY as Q_LEARNING
+from fogline.placement.policies.base import HEURISTICS as PLACEMENT_HEURISTICS
+from fogline.placement.policies.learners import LEARNERS as PLACEMENT_LEARNERS
 
 Named = str | os.PathLike[str] | Trained
 UNTRAINED = "-untrained"
+HEURISTICS = {"placement": PLACEMENT_HEURISTICS, "lending": LENDING_HEURISTICS}
+LEARNERS = {"placement": list(PLACEMENT_LEARNERS), "lending": [Q_LEARNING.name]}
 
 
 @dataclass(frozen=True)
@@ -23,35 +29,62 @@ class Entrant:
     trained: Trained | None = None
 
 
-def placement_names() -> list[str]:
-    return [*HEURISTICS, *LEARNERS]
+def names(decision: str) -> list[str]:
+    return [*HEURISTICS[decision], *LEARNERS[decision]]  # type: ignore[misc]
 
 
-def entrants(named: Iterable[Named]) -> list[Entrant]:
-    """A name that is given twice enters once."""
-    found: dict[str, Entrant] = {}
+def plain(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def entrants(named: Iterable[Named], decisions: Iterable[str]) -> dict[str, list[Entrant]]:
+    """For each of a scenario's halves, the policies that apply to it. A repeat enters once."""
+    fields: dict[str, dict[str, Entrant]] = {decision: {} for decision in decisions}
     for each in named:
-        entrant = _entrant(each)
-        label, copies = entrant.label, 1
-        while isinstance(each, Trained) and label in found:
-            copies += 1
-            label = f"{entrant.label}-{copies}"
-        found[label] = Entrant(label, entrant.policy, entrant.learns, entrant.trained)
-    return list(found.values())
+        found = _entrants(each)
+        if not found.keys() & fields.keys():
+            label, half = next(iter(found.values())).label, next(iter(found))
+            raise InputError(
+                f"{quote(label)} is a {half} policy, and this scenario has no {half} half."
+            )
+        for decision in found.keys() & fields.keys():
+            entrant, field = found[decision], fields[decision]
+            label, copies = entrant.label, 1
+            while isinstance(each, Trained) and label in field:
+                copies += 1
+                label = f"{entrant.label}-{copies}"
+            field[label] = replace(entrant, label=label)
+    return {decision: list(field.values()) for decision, field in fields.items()}
 
 
-def _entrant(named: Named) -> Entrant:
+def _entrants(named: Named) -> dict[str, Entrant]:
     if isinstance(named, Trained):
-        return Entrant(f"{named.policy}-trained", named.policy, trained=named)
+        return _trained(f"{named.policy}-trained", named)
+    if not isinstance(named, str | os.PathLike):
+        raise InputError(f"{quote(named)} is not a policy's name, a file, or a trained policy.")
     given = os.fspath(named)
-    name = given.strip().lower().replace("_", "-")
-    if name in placement_names():
-        return Entrant(name, name, learns=name in LEARNERS)
-    if name.removesuffix(UNTRAINED) in LEARNERS:
-        return Entrant(name, name.removesuffix(UNTRAINED))
-    if Path(given).is_file():
-        trained = Trained.load(given)
-        return Entrant(given, trained.policy, trained=trained)
+    name, found = plain(given), {}
+    for decision, learners in LEARNERS.items():
+        if name in names(decision):
+            found[decision] = Entrant(name, name, learns=name in learners)
+        elif name.removesuffix(UNTRAINED) in learners:
+            found[decision] = Entrant(name, name.removesuffix(UNTRAINED))
+    if found:
+        return found
+    if os.path.isfile(given):  # noqa: PTH113 (Path's raises on a long name)
+        return _trained(given, Trained.load(given))
+    if given.count("+") == 1:
+        sides = dict(zip(("lending", "placement"), map(_entrants, given.split("+")), strict=True))
+        if all(decision in side for decision, side in sides.items()):
+            return {decision: side[decision] for decision, side in sides.items()}
+        raise InputError(f"{quote(given)}: a pair is LENDING+PLACEMENT, like none+least-allocated.")
     if Path(given).suffix or Path(given).parent.name:
         raise InputError(f"{given}: there is no such policy file.")
-    raise InputError(f"{quote(given)} is not a policy. {suggest(name, placement_names())}")
+    every = [*names("placement"), *names("lending")]
+    raise InputError(f"{quote(given)} is not a policy. {suggest(name, every)}")
+
+
+def _trained(label: str, trained: Trained) -> dict[str, Entrant]:
+    if trained.decision not in LEARNERS:
+        raise trained.damaged("decision")
+    return {trained.decision: Entrant(label, trained.policy, trained=trained)}

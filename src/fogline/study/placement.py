@@ -1,33 +1,34 @@
 """Running a scenario's placement half: each policy on each seed, gathered into results."""
 
-import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from fogline.compiled.slices import Progress
 from fogline.compiled.structs import Struct
 from fogline.errors import InputError
+from fogline.learning.policy_file import Trained
 from fogline.placement.demand import Demand
 from fogline.placement.policies.base import HEURISTICS, Policy
 from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
-from fogline.placement.simulation import DISTRIBUTION, Outcome, Progress, Simulation
+from fogline.placement.simulation import DISTRIBUTION, Outcome, Simulation
 from fogline.placement.training import Curve, Point, check_step, pieces, train
 from fogline.results.figures import mean_by
-from fogline.results.placement import PlacementResults
+from fogline.results.placement import MEAN_DELAY, UTILISATION, PlacementResults
 from fogline.scenario.distributions import stream
-from fogline.scenario.schema import Scenario
+from fogline.scenario.inputs import Inputs
 from fogline.scenario.site import Site, draw_site, idle_machine_notes
-from fogline.scenario.workload import Batch, load_workload
-from fogline.study.entrants import Entrant, entrants, placement_names
+from fogline.scenario.workload import Batch
+from fogline.study.entrants import Entrant
+from fogline.study.half import Study, some_of, stacked
 from fogline.study.jobs import Job
 
 MAX_LOG_ROWS = 200_000_000
 _COSTS = {"dqn": (400, 30), "tlrl": (100, 15), "q-table": (15, 10)}  # a task: learning, frozen
 _CURVE = dict.fromkeys(("mean_delay", "utilisation", "reward", "q"), pl.Float64)
-_log = logging.getLogger("fogline")
 
 
 @dataclass(frozen=True)
@@ -40,24 +41,24 @@ class Run:
     learner: Learner | None
 
 
-class PlacementStudy:
-    def __init__(self, scenario: Scenario) -> None:
-        assert scenario.tasks is not None
-        self.scenario, self.settings = scenario, scenario.placement
-        self.workload = load_workload(scenario.tasks)
+class PlacementStudy(Study):
+    decision = "placement"
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        assert inputs.workload is not None
+        self.workload, self.settings = inputs.workload, self.scenario.placement
         self.machines = self.site(0).names
-        self.notes: list[str] = []
-        for note in self.workload.notes + idle_machine_notes(scenario, self.workload.kinds):
-            self._note(note)
+        self.note(*self.workload.notes, *idle_machine_notes(self.scenario, self.workload.kinds))
 
     def site(self, seed: int) -> Site:
         return draw_site(self.scenario, self.workload.kinds, seed)
 
     def everyone(self) -> list[Entrant]:
         if len(self.machines) <= MAX_MACHINES:
-            return entrants(placement_names())
-        self._note(f"The paper's learners take at most {MAX_MACHINES:,} machines, so sit this out.")
-        return entrants(HEURISTICS)
+            return super().everyone()
+        self.note(f"The paper's learners take at most {MAX_MACHINES:,} machines, so sit this out.")
+        return [each for each in super().everyone() if each.policy not in LEARNERS]
 
     def jobs(
         self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool
@@ -98,11 +99,24 @@ class PlacementStudy:
         )
         return curve
 
+    def training(self, name: str, seed: int) -> Job[tuple[Trained, list[str]]]:
+        def line(point: Point) -> str:
+            return f"After {point['tasks']:>6,} tasks: {MEAN_DELAY.name(point)}, {UTILISATION.name(point)}"
+
+        def run(progress: Progress) -> tuple[Trained, list[str]]:
+            curve = self.train(name, self.site(seed), seed, progress)
+            assert curve.best is not None
+            kept = max(reversed(curve.points), key=lambda point: point["reward"])
+            ending = f"Kept the check with the greatest reward. {line(kept)}"
+            return curve.best, [*map(line, some_of(curve.points)), ending]
+
+        return Job(run, self.settings.learning.train_tasks)
+
     def results(self, runs: Sequence[Run]) -> PlacementResults:
         demands = [run.demand for run in runs if run.demand]
         load = float(np.mean([demand.load for demand in demands]))
         if load > 1:
-            self._note(
+            self.note(
                 f"The load is about {load:.0%} of what the machines can carry, so queues grow"
                 " under every policy, and delays depend on how long the run is."
             )
@@ -117,8 +131,8 @@ class PlacementStudy:
             machines=len(self.machines),
             floor=float(np.mean([demand.floor for demand in demands])),
             load=load,
-            delays=mean_by(_stacked(delays), "policy", "share"),
-            awake=_stacked(
+            delays=mean_by(stacked(delays), "policy", "share"),
+            awake=stacked(
                 {
                     "policy": r.label,
                     "time": r.outcome.awake[:, 0],
@@ -188,20 +202,12 @@ class PlacementStudy:
             delay=pl.col("finish") - pl.col("arrival"),
         )
 
-    def _note(self, note: str) -> None:
-        self.notes.append(note)
-        _log.warning(note)
-
 
 def curve_table(runs: Iterable[Run]) -> pl.DataFrame:
     rows = [
         {"policy": run.label, "seed": run.seed, **point} for run in runs for point in run.points
     ]
     return pl.DataFrame(rows, {"policy": pl.String, "seed": pl.Int64, "tasks": pl.Int64, **_CURVE})
-
-
-def _stacked(parts: Iterable[Mapping[str, object]]) -> pl.DataFrame:
-    return pl.concat(pl.DataFrame(part) for part in parts)
 
 
 def _noted(batches: Iterable[Batch], curve: Curve, run: Simulation, step: int) -> Iterator[Batch]:

@@ -19,6 +19,7 @@ _ORDERS = (  # A file keeps to one of these, and each is tried on the whole of i
     ["%y/%m/%d", "%y-%m-%d"],
 )
 _CLOCKS = ("%H:%M:%S", "%H:%M:%S%.f", "%H:%M", "%H:%M:%S,%3f", "%I:%M:%S%.f %p", "%I:%M %p")
+_CTIME = "%a %b %e %H:%M:%S %Y"
 _ZONES = ("", "%#z", " %#z", " UTC")
 
 
@@ -26,7 +27,11 @@ def read_dates(
     table: Table, names: Sequence[str], date_format: str | None, timezone: str | None
 ) -> list[pl.Series]:
     """The columns as microseconds since 1970. Times without an offset are in `timezone`."""
-    orders = [[date_format]] if date_format else [_spellings(dates) for dates in _ORDERS]
+    orders = (
+        [[date_format.replace(".%f", "%.f").replace(",%f", ",%3f")]]
+        if date_format
+        else [_spellings(dates) for dates in _ORDERS]
+    )
     readings = []
     for formats in orders:
         readings.append([_parse(table.frame[name], formats) for name in names])
@@ -35,8 +40,16 @@ def read_dates(
     readings.sort(key=_unread)
     best = readings[0]
     for name, times in zip(names, best, strict=True):
-        expected = f"in the format {date_format}" if date_format else "like 2026-01-31 14:05:00"
-        table.check(name, times["time"].is_null(), f"is not a number, or a date-time {expected}.")
+        expected = (
+            f"in the format {date_format}"
+            if date_format
+            else "like 2026-01-31 14:05:00. For another spelling, give date_format"
+        )
+        table.check(
+            name,
+            times["time"].is_null(),
+            f"is not a number, or a date-time with a year {expected}.",
+        )
     for other in readings[1:]:
         if not _unread(other):
             _check_same(table, names, best, other)
@@ -48,7 +61,7 @@ def read_dates(
 
 
 def _spellings(dates: list[str]) -> list[str]:
-    return [*map("".join, product(dates, (" ", "T", ", ", ":"), _CLOCKS, _ZONES)), *dates]
+    return [*map("".join, product(dates, (" ", "T", ", ", ":"), _CLOCKS, _ZONES)), *dates, _CTIME]
 
 
 def _unread(reading: list[pl.DataFrame]) -> int:

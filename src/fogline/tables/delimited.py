@@ -98,7 +98,7 @@ def _distinct(source: _Text, header: list[str], wanted: Collection[str]) -> list
                 f"{source.path}, line {source.header_line + 1}: two columns are named"
                 f" {quote(cell.strip())}. Rename one."
             )
-        if key and key not in names:
+        if key and key not in names and key[0] not in "*^":  # Polars takes those for patterns
             names[key] = cell.strip()
         else:
             names[f"\0{number}"] = f"(column {number})"

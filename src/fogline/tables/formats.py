@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,11 @@ def _read_swf(path: Path) -> Table:
     return Table(path, frame.with_columns(lines[ROW]), _line)
 
 
+def numbered_lines(path: Path, text: str) -> Table:
+    """The lines that are not empty, in a column named "line"."""
+    return Table(path, _lines(text), _line)
+
+
 def _lines(text: str) -> pl.DataFrame:
     lines = pl.Series("line", [text]).str.split("\n").explode().str.strip_chars()
     return lines.to_frame().with_row_index(ROW).filter(pl.col("line") != "")
@@ -122,7 +128,18 @@ def _parse_json(path: Path, text: str, lines_before: int) -> Any:
 def _records(path: Path, document: Any) -> list[Any]:
     if isinstance(document, list):
         return document
+    if isinstance(document, dict) and {"columns", "data"} <= document.keys() <= {
+        "columns",
+        "data",
+        "index",
+    }:
+        with suppress(TypeError, ValueError):  # pandas' "split"
+            return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     values = list(document.values()) if isinstance(document, dict) else []
+    if values and all(isinstance(v, dict) and v.keys() == values[0].keys() for v in values):
+        return [
+            {name: document[name][row] for name in document} for row in values[0]
+        ]  # its default
     tables = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
     if len(tables) == 1:
         return tables[0]

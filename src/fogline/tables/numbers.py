@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from fogline import units
+from fogline.errors import quote
 from fogline.tables.table import Table
+from fogline.units import Dimension
 
 _SPACES = r"\s'’"
 _NAMES = {".": "point", ",": "comma"}
@@ -62,7 +65,27 @@ def read_clock(table: Table, name: str) -> pl.Series:
     return total
 
 
+def has_units(cells: pl.Series) -> bool:
+    """Whether a column's first cell is like "4 MB"."""
+    return (
+        cells.dtype == pl.String
+        and cells.head(1).str.contains(r"^\s*[\d.]+\s*[a-zA-Zµ/]+\s*$").any()
+    )
+
+
+def read_quantities(table: Table, name: str, dimension: Dimension) -> pl.Series:
+    cells, values = table.frame[name], {}
+    for cell in cells.unique(maintain_order=True):
+        try:
+            values[cell] = units.parse(cell, dimension)
+        except ValueError as error:
+            table.refuse(name, cells == cell, str(error).removeprefix(quote(cell)).lstrip(": "))
+    return cells.replace_strict(values)
+
+
 def _as_float(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_temporal():
+        return pl.Series([None] * len(cells), dtype=pl.Float64)
     source = cells if cells.dtype.is_numeric() else cells.cast(pl.String)
     values = source.cast(pl.Float64, strict=False)
     finite = values.is_finite()

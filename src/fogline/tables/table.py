@@ -30,10 +30,13 @@ class Table:
     def where(self, keep: pl.Series) -> Self:
         return replace(self, frame=self.frame.filter(keep))
 
+    def having(self, column: pl.Expr) -> Self:
+        return replace(self, frame=self.frame.with_columns(column))
+
     def refuse(self, name: str, bad: pl.Series, problem: str) -> NoReturn:
         """Report the first row where `bad` holds."""
         row = bad.arg_true()[0]
-        cell = quote(self.frame[name].cast(pl.String, strict=False)[row] or "")
+        cell = quote("" if (value := self.frame[name][row]) is None else value)
         place = self.locate(self.frame[ROW][row])
         raise InputError(f"{self.path}, {place}: {printable(name)}: {cell} {problem}")
 

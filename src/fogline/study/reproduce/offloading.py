@@ -8,10 +8,11 @@ from typing import Any
 import polars as pl
 
 from fogline.compiled.functions import kernel
+from fogline.compiled.slices import Progress
 from fogline.placement.fleet import Fleet
 from fogline.placement.policies.learners import Learner
 from fogline.placement.policies.paper import utilisation
-from fogline.placement.simulation import Progress, Simulation
+from fogline.placement.simulation import Simulation
 from fogline.placement.training import pieces, settled_at
 from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
@@ -19,6 +20,7 @@ from fogline.report.page import Chart, Section, summary_section
 from fogline.report.placement import learning
 from fogline.results.figures import mean_by, number
 from fogline.scenario.distributions import stream
+from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import BUILT_IN, load_scenario
 from fogline.study.entrants import Entrant, entrants
 from fogline.study.jobs import Job, Runner
@@ -33,12 +35,13 @@ _FOLLOWED, _WARM_UP = 200, 60  # tasks in Figure 8, and those before them that g
 def offloading(seeds: list[int], overrides: dict[str, Any], runner: Runner) -> Reproduction:
     def study(**placement: Any) -> PlacementStudy:
         changes = {f"placement.{key}": value for key, value in placement.items()}
-        return PlacementStudy(load_scenario(BUILT_IN["offloading-paper"], overrides | changes))
+        return PlacementStudy(
+            read_inputs(load_scenario(BUILT_IN["offloading-paper"], overrides | changes))
+        )
 
     paper = study()
-    field = entrants(
-        ["random", *_LEARNERS, *(f"{n}-untrained" for n in _LEARNERS), "earliest-finish"]
-    )
+    named = ["random", *_LEARNERS, *(f"{n}-untrained" for n in _LEARNERS), "earliest-finish"]
+    field = entrants(named, ["placement"])["placement"]
     jobs = [
         paper.job(each, seed, weighs_demand=each is field[0], keep_learner=each.policy != "q-table")
         for each in field

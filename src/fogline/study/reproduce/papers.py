@@ -7,9 +7,10 @@ from fogline.errors import InputError, quote, suggest
 from fogline.study.comparison import seed_list
 from fogline.study.jobs import Runner
 from fogline.study.reproduce.claims import Reproduction
+from fogline.study.reproduce.cooperation import cooperation
 from fogline.study.reproduce.offloading import offloading
 
-_PAPERS = {"offloading": offloading}
+_PAPERS = {"offloading": offloading, "cooperation": cooperation}
 
 
 def reproduce(

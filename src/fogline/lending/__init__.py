@@ -1,0 +1,1 @@
+"""Whose bandwidth a device in an emergency borrows: the ledger, the policies, the simulated world."""

@@ -1,0 +1,1 @@
+"""The lending policies. Importing a module registers those that it defines."""

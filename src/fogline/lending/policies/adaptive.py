@@ -1,0 +1,135 @@
+"""The default lending policy, which leaves nobody short while a lender has bandwidth to spare.
+
+Whenever something changes in a fragment, it mends that fragment and its neighbours, starting from
+the loans that stand, so that few rates change and an event's cost does not grow with the city.
+"""
+
+import numpy as np
+
+from fogline.compiled.functions import Hook, helper, routine
+from fogline.compiled.structs import rows
+from fogline.lending.books import NEIGHBOURS, NONE, Ledger
+from fogline.lending.ledger import may_use, need_of, recall, repay_excess
+from fogline.lending.policies.base import HEURISTICS, Policy
+from fogline.lending.policies.lenders import NO_COST, cost_of, draw, least_cost, spare_under
+from fogline.lending.policies.sharing import Claim, Claims, gather, share_out
+from fogline.scenario.city import City
+
+
+def review(ledger: Ledger, fragment: int, is_direct: int, claims: Claims) -> None:
+    """`is_direct` tells an event's own fragment from one that its effects have reached."""
+    home = ledger.fragments[fragment]
+    for at in range(home.first, home.first + home.emergencies):
+        device = ledger.devices[ledger.needy[at]]
+        while device.given != NONE:  # a lender in an emergency gets its own back
+            recall(ledger, device.given, device.lent)
+    repay_excess(ledger)
+    for at in range(home.shelves, home.shelves_end):
+        shelf = ledger.shelves[at]
+        if at == home.shelves or shelf.tier == NEIGHBOURS:
+            _mend(ledger, ledger.devices[shelf.first].fragment, is_direct > 0, claims)
+
+
+@helper
+def _mend(ledger: Ledger, fragment: int, is_direct: bool, claims: Claims) -> None:
+    if not _top_up(ledger, fragment):
+        _move_to_cheaper_lenders(ledger, fragment)
+        return
+    supply, own = (
+        gather(claims, ledger, fragment, is_direct),
+        ledger.fragments[fragment].emergencies,
+    )
+    if claims.count > own and _move_guests_away(ledger, fragment, claims):
+        if not _top_up(ledger, fragment):
+            return
+        supply = gather(claims, ledger, fragment, is_direct)
+    # Evening out with guests beyond the event's neighbours would ripple through the whole city.
+    share_out(claims, ledger, supply)
+    for at in range(claims.count):
+        claim = claims.rows[at]
+        _give_back(
+            ledger, fragment, claim.device, ledger.devices[claim.device].borrowed - claim.share
+        )
+    for at in range(own):
+        lacks = claims.rows[at].share - ledger.devices[claims.rows[at].device].borrowed
+        draw(ledger, claims.rows[at].device, lacks, lacks, NO_COST)
+
+
+@routine
+def _top_up(ledger: Ledger, fragment: int) -> int:
+    """Lend what is spare to those who are short. Returns what they still lack."""
+    lacking = _lacking(ledger, fragment)
+    home = ledger.fragments[fragment]
+    for at in range(home.first, home.first + home.emergencies if lacking else 0):
+        need = need_of(ledger.devices[ledger.needy[at]])
+        if need:
+            found = draw(ledger, ledger.needy[at], need, lacking, NO_COST)
+            lacking -= found
+            if found < need:
+                break
+    return lacking
+
+
+@helper
+def _lacking(ledger: Ledger, fragment: int) -> int:
+    home, lacking = ledger.fragments[fragment], 0
+    for at in range(home.first, home.first + home.emergencies):
+        lacking += need_of(ledger.devices[ledger.needy[at]])
+    return lacking
+
+
+@helper
+def _move_guests_away(ledger: Ledger, fragment: int, claims: Claims) -> bool:
+    """A guest with other lenders to turn to makes way, whatever its priority, and loses nothing."""
+    lacking, has_moved = _lacking(ledger, fragment), False
+    for at in range(ledger.fragments[fragment].emergencies, claims.count):
+        claim = claims.rows[at]
+        elsewhere = spare_under(ledger, ledger.devices[claim.device].fragment, NO_COST)
+        amount = min(min(lacking, claim.most - claim.least), elsewhere)
+        if amount > 0:
+            _give_back(ledger, fragment, claim.device, amount)
+            lacking, has_moved = _top_up(ledger, fragment), True
+            draw(ledger, claim.device, amount, amount, NO_COST)
+    return has_moved
+
+
+@routine
+def _give_back(ledger: Ledger, fragment: int, borrower: int, amount: int) -> None:
+    """Return so much of a device's loans from the lenders that a fragment may use."""
+    number = ledger.devices[borrower].taken
+    while amount > 0 and number != NONE:
+        following = ledger.loans[number].next_taken
+        if may_use(ledger, fragment, ledger.loans[number].lender):
+            amount -= recall(ledger, number, amount)
+        number = following
+
+
+@helper
+def _move_to_cheaper_lenders(ledger: Ledger, fragment: int) -> None:
+    """When a loan comes back to a cheap lender, a dearer one is relieved in its place."""
+    home = ledger.fragments[fragment]
+    while home.emergencies:
+        dearest, cost = NONE, least_cost(ledger, fragment)
+        if cost == NO_COST:
+            return
+        for at in range(home.first, home.first + home.emergencies):
+            number = ledger.devices[ledger.needy[at]].taken
+            while number != NONE:
+                this = cost_of(ledger, fragment, ledger.loans[number].lender)
+                if this > cost:
+                    dearest, cost = number, this
+                number = ledger.loans[number].next_taken
+        if dearest == NONE:
+            return
+        borrower = ledger.loans[dearest].borrower
+        amount = recall(ledger, dearest, spare_under(ledger, fragment, cost))
+        if not draw(ledger, borrower, amount, amount, cost):
+            return
+
+
+def _new_claims(city: City) -> Claims:
+    count = len(city.names)
+    return Claims(rows=rows(Claim, count), of_device=np.full(count, NONE, np.int64))
+
+
+HEURISTICS["adaptive"] = Policy("adaptive", review=Hook(review), new_state=_new_claims)

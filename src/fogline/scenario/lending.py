@@ -1,0 +1,115 @@
+"""The schema of a scenario's lending half: fragments, devices, emergencies and settings."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from fogline.scenario.distributions import Distribution, Runtimes
+from fogline.scenario.fields import (
+    AnyCase,
+    Counted,
+    Frequency,
+    KeyProblem,
+    Name,
+    OneOrMore,
+    Period,
+    Positive,
+    Rate,
+    Seconds,
+    Section,
+    Share,
+    Whole,
+)
+from fogline.scenario.links import Capacity
+from fogline.scenario.spells import SpellSection
+from fogline.units import Dimension
+
+MAX_DEVICES = 1_000_000
+MAX_FRAGMENTS = 100_000
+MAX_PRIORITY = 1_000_000
+MAX_EMERGENCIES = 50_000_000
+
+Priority = Annotated[Whole, Field(le=MAX_PRIORITY)]
+
+
+class Fragment(Section):
+    name: Name
+    neighbours: Annotated[list[Name], OneOrMore] = Field(default=[])
+    threshold: Annotated[float, Field(strict=True)] = MAX_PRIORITY + 1
+    capacity: Capacity | None = None
+
+
+class Devices(Counted):
+    """One device, `count` alike, or every one in the log whose name fits `match`."""
+
+    name: Name = "device"
+    count: Annotated[Whole, Field(le=MAX_DEVICES)] | None = None
+    match: Name | None = None
+    fragment: Name | None = None
+    role: Annotated[Literal["lender", "borrower", "both"], AnyCase] = "both"
+    priority: Priority = 1
+    rate: Rate
+    extra: Rate | None = None
+    floor: Rate | None = None
+    emergencies: Frequency | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [] if self.match else super().names
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.match and self.model_fields_set & {"name", "count"}:
+            raise KeyProblem("match", "takes names from the log, so give no `name` or `count`.")
+        if self.floor is not None and self.floor > self.rate:
+            raise KeyProblem("floor", "must not be above the device's `rate`.")
+        return self
+
+
+class CoinFlips(Section):
+    """At each step every device is in an emergency, or not, by chance."""
+
+    every: Period = 1.0
+    chance: Share = 0.5
+
+
+class FragmentBursts(Section):
+    """Each burst puts about `share` of one fragment's devices in an emergency."""
+
+    rate: Frequency
+    lasts: Runtimes
+    share: Share = 1.0
+    spread: Seconds = 0.0
+
+
+class Emergencies(SpellSection):
+    subject: ClassVar[str] = "device"
+    roles: ClassVar[dict[str, Dimension | None]] = {
+        "device": None,
+        **SpellSection.roles,
+        "priority": None,
+        "extra": Dimension.RATE,
+    }
+    generating: ClassVar[set[str]] = {"duration", "rate", "lasts", "coin_flips", "bursts"}
+
+    duration: Period = 3600.0
+    rate: Frequency | None = None
+    lasts: Runtimes = Distribution(exponential=60.0)
+    coin_flips: CoinFlips | None = None
+    bursts: FragmentBursts | None = None
+    hold: Seconds = 0.0
+    speedup: Positive | None = None
+
+
+class Learning(Section):
+    """The options of the cooperation paper's learner. docs/papers.md gives the reasons."""
+
+    train_emergencies: Annotated[Whole, Field(le=10_000_000)] = 9_000
+    explore_steps: Whole = 500
+    gamma: Annotated[Share, Field(lt=1)] = 0.8
+    epsilon_decay: Annotated[Positive, Field(le=10)] = 0.015
+
+
+class Lending(Section):
+    cooperate: StrictBool = True
+    learning: Learning = Field(default_factory=Learning)

@@ -1,0 +1,132 @@
+"""Logs of spells, such as emergencies and outages: by start and end, duration, or on and off rows."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import model_validator
+
+from fogline.errors import quote
+from fogline.scenario.fields import KeyProblem, Label, OneOrMore
+from fogline.scenario.logs import Log, LogSection
+from fogline.tables.table import label_key
+from fogline.units import Dimension
+
+_ON = "on true 1 yes start begin open detected alarm alert active raised down fault_start"
+_OFF = "off false 0 no end stop closed clear cleared none normal ok inactive up fault_end"
+_NEITHER = ("unavailable", "unknown")
+
+
+class SpellSection(LogSection):
+    subject: ClassVar[str]  # the role that names what a spell befalls
+    generating: ClassVar[set[str]]  # the keys that only generated spells use
+    roles: ClassVar[dict[str, Dimension | None]] = {
+        "start": Dimension.TIME,
+        "end": Dimension.TIME,
+        "duration": Dimension.TIME,
+        "time": Dimension.TIME,
+        "state": None,
+    }
+
+    on: Annotated[list[Label], OneOrMore] | None = None
+    off: Annotated[list[Label], OneOrMore] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.file is not None and (odd := sorted(self.model_fields_set & self.generating)):
+            raise KeyProblem(odd[0], "is for generating, but these come from `file`.")
+        return self
+
+
+@dataclass(frozen=True)
+class Spells:
+    """Rows that may overlap. `values` holds other columns, with NaN for an empty cell."""
+
+    subject: NDArray[np.int64]
+    start: NDArray[np.float64]
+    end: NDArray[np.float64]
+    values: dict[str, NDArray[np.float64]]
+
+    def where(self, keep: NDArray[Any]) -> Self:
+        values = {name: column[keep] for name, column in self.values.items()}
+        return type(self)(self.subject[keep], self.start[keep], self.end[keep], values)
+
+
+@dataclass(frozen=True)
+class SpellLog:
+    log: Log
+    names: list[str]  # of the subjects
+    row_subject: NDArray[np.int64]  # for each row of the log, to find a name's line
+    spells: Spells
+    origin: float  # what the spells' times count from
+
+    def refuse_subjects(self, bad: NDArray[np.bool_], problem: str, role: str) -> None:
+        self.log.table.check(self.log.columns[role], pl.Series(bad[self.row_subject]), problem)
+
+
+def read_spells(section: SpellSection) -> SpellLog:
+    """A spell that never ends lasts to the latest time in the log."""
+    log, subject = Log(section), section.subject
+    first, second = _time_roles(log, section)
+    log.need([subject, first, *(["state"] if second == "state" else [])])
+    extras = [role for role in section.roles if role not in (subject, *SpellSection.roles)]
+    blanks = {role: log.fill_blanks(role) for role in (second, *extras) if role in log.columns}
+    given = [role for role, blank in blanks.items() if role != "state" and not blank.all()]
+    instants = [first, *(role for role in given if role == "end")]
+    values, origin = log.values(instants, [role for role in given if role != "end"])
+    start = values.pop(first)
+    for role in given:
+        values[role] = np.where(blanks[role], np.nan, values[role])
+    end = values.pop(second, np.full(len(start), np.nan)) + (start if second == "duration" else 0)
+    if second == "end":
+        log.table.check(log.columns["end"], pl.Series(end < start), "is before the start.")
+    codes, names = log.labels(subject)
+    spells = Spells(codes, start, end, values)
+    if second == "state":
+        spells = _paired(spells, _states(log, section))
+    last = np.fmax.reduce(end, initial=start.max())
+    return SpellLog(
+        log, names, codes, replace(spells, end=np.nan_to_num(spells.end, nan=last)), origin
+    )
+
+
+def _time_roles(log: Log, section: SpellSection) -> tuple[str, str]:
+    shapes = [("start", "end"), ("start", "duration"), ("time", "state"), ("start", "state")]
+    found = [shape for shape in shapes if all(role in log.columns for role in shape)]
+    if not found or section.subject not in log.columns:
+        what = f"{section.subject} with start and end, start and duration, or time and state"
+        raise log.lacks(what, f'{section.subject} = "...", start = "...", end = "..."')
+    return max(found, key=lambda shape: sum(role in section.columns for role in shape))
+
+
+def _states(log: Log, section: SpellSection) -> NDArray[np.int64]:
+    """1 for on, 0 for off, and -1 for a row that says neither."""
+    meanings = (
+        dict.fromkeys(_NEITHER, -1) | dict.fromkeys(_OFF.split(), 0) | dict.fromkeys(_ON.split(), 1)
+    )
+    if section.on or section.off:  # if only one is given, whatever is not the one is the other
+        meanings = dict.fromkeys(_NEITHER, -1)
+    meanings |= {label_key(word): 0 for word in section.off or ()}
+    meanings |= {label_key(word): 1 for word in section.on or ()}
+    otherwise = -2 if bool(section.on) == bool(section.off) else int(not section.on)
+    codes, words = log.labels("state")
+    states = np.array([meanings.get(label_key(word), otherwise) for word in words])[codes]
+    hint = 'Say what means which, like on = ["armed"], off = ["idle"].'
+    log.table.check(log.columns["state"], pl.Series(states == -2), f"is neither on nor off. {hint}")
+    if count := int((states == -1).sum()):
+        why = " or ".join(map(quote, _NEITHER))
+        log.notes.append(f"{log.table.path.name}: skipped {count:,} rows whose state is {why}.")
+    return states
+
+
+def _paired(rows: Spells, states: NDArray[np.int64]) -> Spells:
+    """Each on row lasts to its subject's next row, so a repeated one may bring new values."""
+    known = np.flatnonzero(states >= 0)
+    order = known[np.lexsort((rows.start[known], rows.subject[known]))]
+    rows = rows.where(order)
+    has_next = np.diff(rows.subject, append=-1) == 0
+    return replace(rows, end=np.where(has_next, np.roll(rows.start, -1), np.nan)).where(
+        states[order] == 1
+    )

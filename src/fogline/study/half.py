@@ -1,0 +1,54 @@
+"""What running either half of a scenario has in common."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import polars as pl
+
+from fogline.learning.policy_file import Trained
+from fogline.results.half import Results
+from fogline.scenario.inputs import Inputs
+from fogline.study.entrants import Entrant, entrants, names
+from fogline.study.jobs import Job
+
+_log = logging.getLogger("fogline")
+
+
+class Study:
+    decision: ClassVar[str]
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.scenario = inputs.scenario
+        self.notes: list[str] = []
+
+    def everyone(self) -> list[Entrant]:
+        """Those who enter when no policy is named."""
+        return entrants(names(self.decision), [self.decision])[self.decision]
+
+    def jobs(
+        self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool
+    ) -> list[Job[Any]]:
+        raise NotImplementedError
+
+    def results(self, runs: Sequence[Any]) -> Results:
+        """From what the jobs gave, in their order."""
+        raise NotImplementedError
+
+    def training(self, name: str, seed: int) -> Job[tuple[Trained, list[str]]]:
+        """It gives the trained policy, and some lines on how the training went."""
+        raise NotImplementedError
+
+    def note(self, *notes: str) -> None:
+        for note in notes:
+            self.notes.append(note)
+            _log.warning(note)
+
+
+def stacked(parts: Iterable[Mapping[str, object]]) -> pl.DataFrame:
+    return pl.concat(pl.DataFrame(part) for part in parts)
+
+
+def some_of(points: list[dict[str, float]]) -> list[dict[str, float]]:
+    """The first and the last of a learner's checks, and a few between."""
+    return points[:-1][:: max((len(points) - 1) // 5, 1)] + points[-1:]
