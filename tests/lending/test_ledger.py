@@ -260,3 +260,16 @@ def test_adaptive_is_optimal_in_an_isolated_fragment(data):
             best = most_served(city, may_use(city), devices["extra"], urgent)
             assert devices["borrowed"][urgent].sum() == pytest.approx(best)
     assert run.figures()["unmet"] == pytest.approx(least_unmet(city, run.world.events))
+
+
+@pytest.mark.parametrize("name", ["factory", "storm"])
+def test_cooperating_fragments_come_close_to_the_optimum(name):
+    changes = {"fragments.*.capacity": None, "emergencies.duration": "8 h"}
+    alarms = load_alarms(load_scenario(name, changes))
+    best = least_unmet(alarms.city, alarms.events(0).rows)
+    assert (
+        0
+        < best
+        <= fogline.compare(name, "adaptive", seeds=1, set=changes).summary["unmet"][0] + 1e-12
+        < 1.1 * best
+    )

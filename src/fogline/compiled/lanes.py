@@ -201,7 +201,7 @@ def over_root(typing: Any, top: Any, bottom: Any) -> Any:
 
 @_compiled
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Start to bring an element into the cache."""
+    """Start to bring an element into the cache. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
@@ -211,7 +211,10 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         )
         shape = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [address, flag(0), flag(3), flag(1)])  # to read, keep, as data
+        size = context.get_abi_sizeof(context.get_data_type(array.dtype))
+        for offset in (*range(0, size - 8, 64), size - 1):
+            line = builder.gep(address, [flag(offset)])
+            builder.call(function, [line, flag(0), flag(3), flag(1)])  # to read, keep, as data
         return context.get_dummy_value()
 
     return types.none(array, types.int64), generate

@@ -20,6 +20,7 @@ class Device(Row):
     lent: int
     borrowed: int
     extra: int  # that it wants now
+    need: int  # what it lacks of its own rate and its extra; outside an emergency, nothing
     shown: int  # its rate at the end of the last instant
     priority: Small  # its own; as a lender it always has this one
     urgency: Small  # the priority of its emergency
@@ -43,10 +44,12 @@ class Fragment(Row):
     shelves_end: int
     low_end: int  # of its lenders under the threshold
     emergencies: int  # now
+    lacking: int  # the sum of its devices' needs
     own: int  # the sum of its devices' own rates
     deficit: int  # how far its capacity is under that
-    unserved: int  # devices in an emergency that lacked something at the end of the last instant
+    unserved: int  # devices in an emergency that need something
     passed_over: int  # summed over the standing loans between its own devices
+    dearest: int  # at least the cost of any loan that its devices have taken, for `adaptive`
     is_unfit: bool  # its capacity has changed since its cuts were worked out
     is_news: bool
 
@@ -57,6 +60,7 @@ class Shelf(Row):
     first: int
     end: int
     tier: int
+    fragment: int
 
 
 class Loan(Row):
@@ -83,6 +87,8 @@ class Ledger(Struct):
     now: float = 0.0
     chance: Chance
     devices: Rows[Device]
+    priority: Ints  # as in `devices`, but compact for scans
+    dearest: Ints  # as `Fragment.dearest`, for each device
     spare: Ints  # what each device could lend now
     fragments: Rows[Fragment]
     shelves: Rows[Shelf]
@@ -138,6 +144,8 @@ def new_ledger(city: City, rng: np.random.Generator, history: int = 0) -> Ledger
             borrows=city.borrows,
             is_listed=is_listed,
         ),
+        priority=city.priority,
+        dearest=np.zeros(count, np.int64),
         spare=spare,
         fragments=rows(
             Fragment,
@@ -182,4 +190,6 @@ def _shelves(
         found += shelves
         counts.append(len(shelves))
     start, end, tier = np.array(found).T
-    return rows(Shelf, len(found), first=start, end=end, tier=tier), np.array(counts)
+    return rows(
+        Shelf, len(found), first=start, end=end, tier=tier, fragment=city.fragment[start]
+    ), np.array(counts)

@@ -8,7 +8,7 @@ from fogline.compiled.functions import call, helper
 from fogline.compiled.structs import Ints, Struct
 from fogline.lending.books import NONE, Ledger
 from fogline.lending.capacity import fit
-from fogline.lending.ledger import lend, need_of, rate_of, repay, repay_excess, tell, touch
+from fogline.lending.ledger import lend, rate_of, repay, repay_excess, tell, touch
 
 
 class Lender(Struct):
@@ -74,7 +74,7 @@ def settle(ledger: Ledger, policy: Lender) -> None:
     prepare(ledger, policy)
     for at in range(policy.asking_count if policy.ask else 0):
         number = policy.asking[at]
-        if need_of(ledger.devices[number]):
+        if ledger.devices[number].need:
             answer(ledger, policy, number, call(policy.ask, (ledger, number, policy.state)))
     conclude(ledger, policy)
 
@@ -100,7 +100,7 @@ def prepare(ledger: Ledger, policy: Lender) -> None:
 @helper
 def answer(ledger: Ledger, policy: Lender, number: int, lender: int) -> None:
     if lender != NONE:
-        lend(ledger, lender, number, need_of(ledger.devices[number]))
+        lend(ledger, lender, number, ledger.devices[number].need)
     if policy.answered:
         call(policy.answered, (ledger, number, policy.state))
 
@@ -108,6 +108,8 @@ def answer(ledger: Ledger, policy: Lender, number: int, lender: int) -> None:
 @helper
 def conclude(ledger: Ledger, policy: Lender) -> None:
     """Have the policy review the fragments in the news, until its changes make no more."""
+    if ledger.may_have_excess:
+        repay_excess(ledger)
     policy.asking_count, direct = 0, ledger.news_count
     patience = 1000 * direct + 20 * len(ledger.news)  # after which a restless policy is not heard
     while ledger.news_count:

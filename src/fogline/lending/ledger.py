@@ -17,12 +17,6 @@ def rate_of(device: Device) -> int:
 
 
 @helper
-def need_of(device: Device) -> int:
-    """What a device lacks of its own rate and its extra. Outside an emergency it needs nothing."""
-    return max(-_excess(device), 0) if device.place != NONE else 0
-
-
-@helper
 def _excess(device: Device) -> int:
     return rate_of(device) - device.rate - device.extra
 
@@ -47,7 +41,7 @@ def lend(ledger: Ledger, lender: int, borrower: int, amount: int) -> int:
     taker = ledger.devices[borrower]
     if not may_use(ledger, taker.fragment, lender):
         return 0
-    amount = min(amount, min(ledger.spare[lender], need_of(taker)))
+    amount = min(amount, min(ledger.spare[lender], taker.need))
     if amount <= 0:
         return 0
     number = taker.taken
@@ -61,7 +55,7 @@ def lend(ledger: Ledger, lender: int, borrower: int, amount: int) -> int:
     return amount
 
 
-@routine
+@helper
 def recall(ledger: Ledger, number: int, amount: int) -> int:
     """Give up to `amount` of a loan back to its lender, and return how much that was."""
     if not 0 <= number < ledger.loans_used:
@@ -99,6 +93,11 @@ def touch(ledger: Ledger, number: int) -> None:
     device = ledger.devices[number]
     is_able = device.lends & (device.place == NONE)
     ledger.spare[number] = max(device.rate - device.cut - device.floor - device.lent, 0) * is_able
+    need = max(-_excess(device), 0) * (device.place != NONE)
+    home = ledger.fragments[device.fragment]
+    home.lacking += need - device.need
+    home.unserved += int(need > 0) - int(device.need > 0)
+    device.need = need
     ledger.may_have_excess |= _excess(device) > 0
     ledger.touched[ledger.touched_count] = number
     ledger.touched_count += not device.is_touched

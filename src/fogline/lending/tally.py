@@ -73,9 +73,8 @@ def note_instant(tally: Tally, ledger: Ledger) -> None:
         fragment, score = ledger.fragments[device.fragment], tally.scores[device.fragment]
         _bring_up_to(tally, account, ledger.now)
         rate = rate_of(device)
-        short = min(device.rate + device.extra - rate, device.extra)
-        fragment.unserved += int(short > 0) - int(account.short > 0)
-        account.short, account.wanted, account.given = max(short, 0), device.extra, device.lent
+        account.short = min(device.need, device.extra)
+        account.wanted, account.given = device.extra, device.lent
         if tally.priorities[account.level] != device.urgency:
             account.level = np.searchsorted(tally.priorities, device.urgency)
         tally.rate_changes += (rate != device.shown) & (device.priority != SURPLUS)

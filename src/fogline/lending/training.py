@@ -36,7 +36,7 @@ def train(learner: Learner, alarms: Alarms, seed: int, progress: Progress) -> li
 
     # Most is learned early, so the checks are closer together there.
     marks = np.unique((np.linspace(0, 1, _CHECKS + 1) ** 2 * size).astype(int)).tolist()
-    rng, done, run = stream(seed, "exploring"), 0, None
+    rng, done = stream(seed, "exploring"), 0
     for number in range(2 * _MOST_PASSES):
         run = Simulation(
             city, alarms.events(seed, f"training {number}"), POLICY, learner.learning(), rng
@@ -48,6 +48,7 @@ def train(learner: Learner, alarms: Alarms, seed: int, progress: Progress) -> li
             break
         run.play(run.count, progress)
         done += run.count
+        del run  # before the next pass is drawn
     return points
 
 

@@ -6,13 +6,14 @@ from fogline.compiled.agenda import Agenda, new_agenda, next_event, next_time, r
 from fogline.compiled.functions import helper, kernel
 from fogline.compiled.lanes import prefetch
 from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, rows
-from fogline.lending.books import Ledger
+from fogline.lending.books import NONE, Ledger
 from fogline.lending.core import Lender, begin, close_instant, end, set_capacity, settle
+from fogline.lending.ledger import first_able
 from fogline.lending.tally import Tally, note_instant
 from fogline.scenario.city import City
 from fogline.scenario.merging import OVER, Event
 
-_AHEAD = 8  # events; in a large city their devices are not in the processor's cache
+_LARGE = 5000  # devices, past which a city does not stay in the processor's nearer caches
 
 
 class _Feed(Row):
@@ -31,6 +32,7 @@ class World(Struct):
     policy: Lender
     tally: Tally
     events: Rows[Event]
+    is_large: bool
     played: int = 0
     instants: int = 0
     agenda: Agenda  # each feed's next step
@@ -53,6 +55,7 @@ def new_world(
         policy=policy,
         tally=tally,
         events=events,
+        is_large=len(city.names) > _LARGE,
         agenda=agenda,
         feeds=rows(
             _Feed,
@@ -90,9 +93,8 @@ def open_instant(world: World) -> None:
     now = ledger.now = min(events[world.played].time, next_time(agenda))
     world.instants += 1
     while world.played < len(events) and events[world.played].time == now:
-        soon = events[min(world.played + _AHEAD, len(events) - 1)].subject
-        prefetch(ledger.devices, soon)
-        prefetch(world.tally.accounts, soon)
+        if world.is_large:
+            _look_ahead(world)
         event = events[world.played]
         if event.extra == OVER:
             end(ledger, event.subject)
@@ -107,3 +109,40 @@ def open_instant(world: World) -> None:
             feed.next, feed.loops = feed.first, feed.loops + 1
         start = feed.loops * feed.period if feed.loops else 0.0
         schedule(agenda, next_event(agenda), start + world.step_times[feed.next])
+
+
+@helper
+def _look_ahead(world: World) -> None:
+    """Fetch what coming events will read. Each stage follows pointers that the one before fetched."""
+    ledger, tally, last = world.ledger, world.tally, len(world.events) - 1
+    _fetch_device(world, world.events[min(world.played + 12, last)].subject)
+    device = ledger.devices[world.events[min(world.played + 8, last)].subject]
+    prefetch(ledger.fragments, device.fragment)
+    prefetch(tally.scores, device.fragment)
+    prefetch(ledger.loans, device.taken)
+    prefetch(ledger.needy, device.place)
+    device = ledger.devices[world.events[min(world.played + 5, last)].subject]
+    home = ledger.fragments[device.fragment]
+    prefetch(ledger.shelves, home.shelves)
+    prefetch(ledger.shelves, home.shelves + 2)
+    prefetch(ledger.needy, home.first + home.emergencies)
+    for lender in range(home.first, min(home.lenders_end, home.first + 96), 8):
+        prefetch(ledger.spare, lender)
+    event = world.events[min(world.played + 2, last)]
+    device = ledger.devices[event.subject]
+    home = ledger.fragments[device.fragment]
+    if event.extra != OVER:
+        _fetch_device(
+            world,
+            first_able(ledger, home.first, min(home.lenders_end, home.first + 64), event.extra),
+        )
+    elif device.taken != NONE:
+        _fetch_device(world, ledger.loans[device.taken].lender)
+    prefetch(ledger.devices, ledger.needy[max(home.first + home.emergencies - 1, 0)])
+
+
+@helper
+def _fetch_device(world: World, number: int) -> None:
+    prefetch(world.ledger.devices, number)
+    prefetch(world.tally.accounts, number)
+    prefetch(world.ledger.spare, number)

@@ -68,8 +68,10 @@ class Demand:
         it is that of the best sharing of kinds among machines.
         """
         site, pools = self._site, self._sums.pools
-        sets = [*site.pools, site.pools.any(axis=0)]
-        loads = [self._typical(members, ~(site.pools & ~members).any(axis=1)) for members in sets]
+        sets = [*site.pools, np.logical_or.reduce(site.pools)]
+        loads = [
+            self._typical(members, (site.pools & ~members).sum(axis=1) == 0) for members in sets
+        ]
         if sum(loads[:-1]) <= 1:
             return max(loads)
         sampled = [np.bincount(site.pool_of, sums, len(pools)) for sums in self._kinds]

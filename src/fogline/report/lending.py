@@ -9,7 +9,7 @@ from fogline.report.charts import axis, figure, lines
 from fogline.report.page import Chart, Section, summary_section
 from fogline.results.lending import LendingResults
 
-_TIMELINE_EMERGENCIES, _TIMELINE_LOANS, _TIMELINE_LENDERS, _TIMELINE_BORROWERS = 60, 600, 10, 25
+_TIMELINE_EMERGENCIES, _TIMELINE_LOANS, _TIMELINE_LENDERS, _TIMELINE_BORROWERS = 60, 600, 12, 20
 
 
 def sections(results: LendingResults) -> list[Section]:
@@ -114,7 +114,7 @@ def _timeline(results: LendingResults) -> list[Chart]:
             }
         )
     y = axis(
-        "borrower",
+        "",
         tickvals=list(rows.values()),
         ticktext=list(map(charts.text, rows)),
         autorange="reversed",

@@ -1,6 +1,7 @@
 """The emergencies of a scenario, generated or from a log."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,7 @@ from fogline.scenario.schema import Scenario
 from fogline.scenario.spells import Spells, read_spells
 from fogline.tables.table import label_key
 
-_Part = tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.float64]]  # device, start, end
+_Part = tuple[NDArray[Any], ...]  # device, start, end
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Alarms:
         spells = self.logged or self._generate(stream(seed, f"{purpose} emergencies"))
         shared = self.scenario.tasks and self.scenario.tasks.file and self.logged
         speedup = self.section.speedup or (self.scenario.tasks.speedup if shared else 1)  # type: ignore[union-attr]
+        if (self.offset, speedup, self.section.hold) == (0, 1, 0):
+            return spells
         start, end = ((times + self.offset) / speedup for times in (spells.start, spells.end))
         return replace(spells, start=start, end=end + self.section.hold)
 
@@ -78,9 +81,13 @@ class Alarms:
             parts.append(_coin_flips(self.city, section.coin_flips, section.duration, rng))
         if section.bursts:
             parts.append(_bursts(self.city, section.bursts, section.duration, rng))
-        device, start, end = map(np.concatenate, zip(*parts, strict=True))
+        device, start, end = (
+            map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+        )
         first = start.min() if len(start) else 0.0
-        return Spells(device, start - first, np.minimum(end, section.duration) - first, {})
+        start -= first
+        end -= first
+        return Spells(device, start, end.clip(max=section.duration - first, out=end), {})
 
 
 def load_alarms(scenario: Scenario) -> Alarms:
@@ -138,7 +145,8 @@ def _on_and_off(
     rates: NDArray[np.float64], lasts: Distribution, duration: float, rng: np.random.Generator
 ) -> _Part:
     device = np.repeat(np.arange(len(rates)), rng.poisson(rates * duration))
-    start = rng.random(len(device)) * duration
+    rng.shuffle(device)
+    start = np.sort(rng.random(len(device))) * duration
     return device, start, start + _lengths(lasts, len(start), rng)
 
 

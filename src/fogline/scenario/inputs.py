@@ -17,8 +17,8 @@ class Inputs:
 
 def read_inputs(scenario: Scenario) -> Inputs:
     """Where there are two logs, time starts with whichever begins first."""
-    workload = scenario.tasks and load_workload(scenario.tasks)
-    alarms = scenario.emergencies and load_alarms(scenario)
+    workload = load_workload(scenario.tasks) if scenario.tasks else None
+    alarms = load_alarms(scenario) if scenario.emergencies else None
     if workload and alarms and workload.trace and alarms.logged:
         lag, speedup = alarms.origin - workload.origin, workload.tasks.speedup
         if abs(lag) > 1e9:  # over thirty years

@@ -153,7 +153,9 @@ def _rates(link: _LinkFile, table: Table) -> Steps:
             table.refuse("line", written == unit, f"has no usable unit: {error}")
     bits = rates.to_numpy() * written.replace_strict(scales).to_numpy()
     if not times:
-        return Steps(np.arange(len(bits)) * link.step, bits, len(bits) * link.step)
+        return Steps(
+            np.arange(len(bits), dtype=np.float64) * link.step, bits, len(bits) * link.step
+        )
     table.check("line", times[0].diff().fill_null(1) <= 0, "is not later than the row before.")
     starts = times[0].to_numpy() - times[0][0]
     last = float(np.median(np.diff(starts))) if len(starts) > 1 else link.step

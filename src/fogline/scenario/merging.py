@@ -29,9 +29,6 @@ class Events:
 
 
 class _Spell(Row):
-    subject: Small
-    priority: Small
-    extra: int
     before: Small  # among its subject's open spells
     after: Small
 
@@ -43,6 +40,9 @@ class _Subject(Row):
 
 
 class _Merger(Struct):
+    subject: Ints
+    priority: Ints
+    extra: Ints
     spells: Rows[_Spell]
     subjects: Rows[_Subject]
     events: Rows[Event]
@@ -52,47 +52,61 @@ class _Merger(Struct):
 
 def merge(spells: Spells, subjects: int, priority: Ints, extra: Ints) -> Events:
     """While a subject's spells overlap, it has the greatest priority and extra among them."""
-    lasts = spells.end > spells.start
-    times = np.concatenate([spells.start[lasts], spells.end[lasts]])
-    columns = {"subject": spells.subject[lasts], "priority": priority[lasts], "extra": extra[lasts]}
     merger = _Merger(
-        spells=rows(_Spell, int(lasts.sum()), **columns),
+        subject=spells.subject,
+        priority=priority,
+        extra=extra,
+        spells=rows(_Spell, len(extra)),
         subjects=rows(_Subject, subjects, open=-1, extra=OVER),
-        events=rows(Event, len(times)),
+        events=rows(Event, 2 * len(extra)),
     )
-    # A stable sort puts starts before ends at one instant, so spells that touch become one.
-    _sweep(merger, times, np.argsort(times, kind="stable"))
+    _sweep(merger, spells.start, _order(spells.start), spells.end, _order(spells.end))
     events = cast("Rows[Event]", np.asarray(merger.events)[: merger.count])
     return Events(events, merger.merged, np.flatnonzero(np.bincount(priority)))
 
 
+def _order(times: Floats) -> Ints:
+    return np.arange(len(times)) if (times[1:] >= times[:-1]).all() else times.argsort()
+
+
 @kernel
-def _sweep(merger: _Merger, times: Floats, order: Ints) -> None:
-    count = len(merger.spells)
-    for at in order:
-        number = at if at < count else at - count
-        spell = merger.spells[number]
-        subject = merger.subjects[spell.subject]
-        if at < count:
-            merger.merged += subject.open < 0
-            priority = spell.priority if subject.open < 0 else max(subject.priority, spell.priority)
-            extra = max(subject.extra, spell.extra)
-            spell.before, spell.after = -1, subject.open
-            if subject.open >= 0:
-                merger.spells[subject.open].before = number
-            subject.open = number
-        else:
-            priority, extra = _close(merger, subject, spell)
+def _sweep(merger: _Merger, start: Floats, by_start: Ints, end: Floats, by_end: Ints) -> None:
+    started = ended = 0
+    while ended < len(end):
+        # At one instant starts come before ends, so spells that touch become one.
+        opens = started < len(start) and start[by_start[started]] <= end[by_end[ended]]
+        number = by_start[started] if opens else by_end[ended]
+        started, ended = started + opens, ended + (not opens)
+        if end[number] <= start[number]:
+            continue
+        subject = merger.subjects[merger.subject[number]]
+        priority, extra = (
+            _open(merger, subject, number) if opens else _close(merger, subject, number)
+        )
         if extra != subject.extra or priority != subject.priority:
             subject.priority, subject.extra = priority, extra
             event = merger.events[merger.count]
-            event.time, event.subject = times[at], spell.subject
+            event.time, event.subject = (
+                start[number] if opens else end[number],
+                merger.subject[number],
+            )
             event.priority, event.extra = priority, extra
             merger.count += 1
 
 
 @helper
-def _close(merger: _Merger, subject: _Subject, spell: _Spell) -> tuple[int, int]:
+def _open(merger: _Merger, subject: _Subject, number: int) -> tuple[int, int]:
+    merger.merged += subject.open < 0
+    merger.spells[number].before, merger.spells[number].after = -1, subject.open
+    if subject.open >= 0:
+        merger.spells[subject.open].before = number
+    subject.open = number
+    return max(subject.priority, merger.priority[number]), max(subject.extra, merger.extra[number])
+
+
+@helper
+def _close(merger: _Merger, subject: _Subject, number: int) -> tuple[int, int]:
+    spell = merger.spells[number]
     if spell.after >= 0:
         merger.spells[spell.after].before = spell.before
     if spell.before >= 0:
@@ -101,6 +115,6 @@ def _close(merger: _Merger, subject: _Subject, spell: _Spell) -> tuple[int, int]
         subject.open = spell.after
     priority, extra, other = 0, OVER, subject.open
     while other >= 0 and (priority < subject.priority or extra < subject.extra):
-        still = merger.spells[other]
-        priority, extra, other = max(priority, still.priority), max(extra, still.extra), still.after
+        priority, extra = max(priority, merger.priority[other]), max(extra, merger.extra[other])
+        other = merger.spells[other].after
     return priority, extra

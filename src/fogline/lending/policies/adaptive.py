@@ -9,25 +9,27 @@ import numpy as np
 from fogline.compiled.functions import Hook, helper, routine
 from fogline.compiled.structs import rows
 from fogline.lending.books import NEIGHBOURS, NONE, Ledger
-from fogline.lending.ledger import may_use, need_of, recall, repay_excess
+from fogline.lending.ledger import may_use, recall
 from fogline.lending.policies.base import HEURISTICS, Policy
 from fogline.lending.policies.lenders import NO_COST, cost_of, draw, least_cost, spare_under
 from fogline.lending.policies.sharing import Claim, Claims, gather, share_out
 from fogline.scenario.city import City
 
 
+def ask(ledger: Ledger, device: int, claims: Claims) -> int:
+    """A lender in an emergency gets its own back. The review then finds what it needs."""
+    while ledger.devices[device].given != NONE:
+        recall(ledger, ledger.devices[device].given, ledger.devices[device].lent)
+    return NONE
+
+
 def review(ledger: Ledger, fragment: int, is_direct: int, claims: Claims) -> None:
     """`is_direct` tells an event's own fragment from one that its effects have reached."""
     home = ledger.fragments[fragment]
-    for at in range(home.first, home.first + home.emergencies):
-        device = ledger.devices[ledger.needy[at]]
-        while device.given != NONE:  # a lender in an emergency gets its own back
-            recall(ledger, device.given, device.lent)
-    repay_excess(ledger)
     for at in range(home.shelves, home.shelves_end):
         shelf = ledger.shelves[at]
         if at == home.shelves or shelf.tier == NEIGHBOURS:
-            _mend(ledger, ledger.devices[shelf.first].fragment, is_direct > 0, claims)
+            _mend(ledger, shelf.fragment, is_direct > 0, claims)
 
 
 @helper
@@ -58,30 +60,20 @@ def _mend(ledger: Ledger, fragment: int, is_direct: bool, claims: Claims) -> Non
 @routine
 def _top_up(ledger: Ledger, fragment: int) -> int:
     """Lend what is spare to those who are short. Returns what they still lack."""
-    lacking = _lacking(ledger, fragment)
     home = ledger.fragments[fragment]
-    for at in range(home.first, home.first + home.emergencies if lacking else 0):
-        need = need_of(ledger.devices[ledger.needy[at]])
-        if need:
-            found = draw(ledger, ledger.needy[at], need, lacking, NO_COST)
-            lacking -= found
-            if found < need:
-                break
-    return lacking
-
-
-@helper
-def _lacking(ledger: Ledger, fragment: int) -> int:
-    home, lacking = ledger.fragments[fragment], 0
-    for at in range(home.first, home.first + home.emergencies):
-        lacking += need_of(ledger.devices[ledger.needy[at]])
-    return lacking
+    at = home.first + home.emergencies
+    while home.lacking:  # the latest emergencies, which are the likeliest, are last in the list
+        at -= 1
+        need = ledger.devices[ledger.needy[at]].need
+        if need and draw(ledger, ledger.needy[at], need, home.lacking, NO_COST) < need:
+            break
+    return home.lacking
 
 
 @helper
 def _move_guests_away(ledger: Ledger, fragment: int, claims: Claims) -> bool:
     """A guest with other lenders to turn to makes way, whatever its priority, and loses nothing."""
-    lacking, has_moved = _lacking(ledger, fragment), False
+    lacking, has_moved = ledger.fragments[fragment].lacking, False
     for at in range(ledger.fragments[fragment].emergencies, claims.count):
         claim = claims.rows[at]
         elsewhere = spare_under(ledger, ledger.devices[claim.device].fragment, NO_COST)
@@ -108,23 +100,25 @@ def _give_back(ledger: Ledger, fragment: int, borrower: int, amount: int) -> Non
 def _move_to_cheaper_lenders(ledger: Ledger, fragment: int) -> None:
     """When a loan comes back to a cheap lender, a dearer one is relieved in its place."""
     home = ledger.fragments[fragment]
-    while home.emergencies:
-        dearest, cost = NONE, least_cost(ledger, fragment)
-        if cost == NO_COST:
+    while home.dearest:
+        cheapest = least_cost(ledger, fragment)
+        if cheapest >= home.dearest:
             return
-        for at in range(home.first, home.first + home.emergencies):
-            number = ledger.devices[ledger.needy[at]].taken
-            while number != NONE:
-                this = cost_of(ledger, fragment, ledger.loans[number].lender)
-                if this > cost:
-                    dearest, cost = number, this
-                number = ledger.loans[number].next_taken
-        if dearest == NONE:
-            return
-        borrower = ledger.loans[dearest].borrower
-        amount = recall(ledger, dearest, spare_under(ledger, fragment, cost))
-        if not draw(ledger, borrower, amount, amount, cost):
-            return
+        bounds, borrower = ledger.dearest[home.first : home.end], home.first
+        home.dearest = bounds.max()
+        while ledger.dearest[borrower] != home.dearest:
+            borrower += 1
+        dearest, cost, number = NONE, 0, ledger.devices[borrower].taken
+        while number != NONE:
+            this = cost_of(ledger, fragment, ledger.loans[number].lender)
+            if this > cost:
+                dearest, cost = number, this
+            number = ledger.loans[number].next_taken
+        ledger.dearest[borrower] = cost
+        if cheapest < cost == home.dearest:
+            amount = recall(ledger, dearest, spare_under(ledger, fragment, cost))
+            if not draw(ledger, borrower, amount, amount, cost):
+                return
 
 
 def _new_claims(city: City) -> Claims:
@@ -132,4 +126,4 @@ def _new_claims(city: City) -> Claims:
     return Claims(rows=rows(Claim, count), of_device=np.full(count, NONE, np.int64))
 
 
-HEURISTICS["adaptive"] = Policy("adaptive", review=Hook(review), new_state=_new_claims)
+HEURISTICS["adaptive"] = Policy("adaptive", Hook(ask), review=Hook(review), new_state=_new_claims)

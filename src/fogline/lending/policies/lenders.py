@@ -3,6 +3,7 @@
 from fogline.compiled.functions import helper, routine
 from fogline.lending.books import NEIGHBOURS, NONE, OWN_HIGH, OWN_LOW, Ledger
 from fogline.lending.ledger import first_able, lend, rate_of
+from fogline.scenario.city import SURPLUS
 
 _TIER = 1 << 32
 NO_COST = 1 << 62
@@ -14,7 +15,7 @@ def cost_of(ledger: Ledger, fragment: int, lender: int) -> int:
     home, tier = ledger.fragments[fragment], NEIGHBOURS
     if home.first <= lender < home.end:
         tier = OWN_LOW if lender < home.low_end else OWN_HIGH
-    return tier * _TIER + ledger.devices[lender].priority
+    return tier * _TIER + ledger.priority[lender] - SURPLUS
 
 
 @routine
@@ -23,7 +24,7 @@ def least_cost(ledger: Ledger, fragment: int) -> int:
     home, least = ledger.fragments[fragment], NO_COST
     for at in range(home.shelves, home.shelves_end):
         shelf = ledger.shelves[at]
-        if shelf.tier * _TIER - 1 >= least:
+        if shelf.tier * _TIER >= least:
             break
         lender = first_able(ledger, shelf.first, shelf.end, 1)
         if lender != NONE:
@@ -49,6 +50,8 @@ def draw(ledger: Ledger, borrower: int, amount: int, in_all: int, under: int) ->
         if not lent:
             break
         found += lent
+        ledger.dearest[borrower] = max(ledger.dearest[borrower], cost)
+        ledger.fragments[fragment].dearest = max(ledger.fragments[fragment].dearest, cost)
     return found
 
 
@@ -74,8 +77,8 @@ def _least_disturbed(ledger: Ledger, fragment: int, cost: int, amount: int) -> i
         lender = first_able(ledger, shelf.first, shelf.end, 1)
         if lender == NONE or cost_of(ledger, fragment, lender) != cost:
             continue
-        priority = ledger.devices[lender].priority
-        while lender < shelf.end and ledger.devices[lender].priority == priority:
+        priority = ledger.priority[lender]
+        while lender < shelf.end and ledger.priority[lender] == priority:
             if ledger.spare[lender]:
                 merit = _merit(ledger, lender, amount)
                 if merit > best:

@@ -12,11 +12,12 @@ from pydantic import ValidationError
 
 from fogline.compiled.chance import below, uniform
 from fogline.compiled.functions import Hook, helper
+from fogline.compiled.lanes import prefetch
 from fogline.compiled.structs import Ints, Row, Rows, Singles, Struct, rows
 from fogline.errors import InputError
 from fogline.learning.policy_file import Trained
 from fogline.lending.books import NEIGHBOURS, NONE, Ledger, new_ledger
-from fogline.lending.ledger import count_able, need_of
+from fogline.lending.ledger import count_able
 from fogline.lending.policies.base import Policy
 from fogline.scenario.city import SURPLUS, City
 from fogline.scenario.lending import Learning
@@ -49,10 +50,12 @@ class Tables(Struct):
 def ask(ledger: Ledger, device: int, tables: Tables) -> int:
     needy = ledger.devices[device]
     need, home, agent = (
-        need_of(needy),
+        needy.need,
         ledger.fragments[needy.fragment],
         tables.agents[needy.fragment],
     )
+    for cell in range(tables.row[device], tables.row[device + 1], 16):
+        prefetch(tables.q, cell)
     explores = False
     if tables.learns:
         agent.steps += agent.chose_at != ledger.now
@@ -77,6 +80,7 @@ def ask(ledger: Ledger, device: int, tables: Tables) -> int:
     if tables.learns:
         _learn(tables, agent, tables.q[chosen] if lender == NONE else best)
         agent.cell = chosen
+        prefetch(tables.visits, chosen)
         if lender == NONE:
             agent.punishment = tables.lower[device]  # Eq 5
         else:  # blame (Eq 6) or punish (Eq 4)
@@ -89,9 +93,7 @@ def answered(ledger: Ledger, device: int, tables: Tables) -> None:
     if tables.learns:
         fragment = ledger.devices[device].fragment
         home, agent = ledger.fragments[fragment], tables.agents[fragment]
-        content = home.end - home.first - 1  # Eq 3: normal, or helped
-        for at in range(home.first, home.first + home.emergencies):
-            content -= ledger.devices[ledger.needy[at]].taken == NONE
+        content = home.end - home.first - 1 - home.unserved  # Eq 3: normal, or helped
         agent.reward = content - agent.punishment  # Eq 7
 
 
@@ -126,7 +128,7 @@ class Learner:
         self._tables = Tables(
             q=np.zeros(cells, np.float32),
             visits=np.zeros(cells, np.float32),
-            row=np.cumsum(widths) - widths,
+            row=np.append(0, np.cumsum(widths)),
             lower=np.searchsorted(ranks, rank) - np.searchsorted(ranks, city.fragment << 32) - 1,
             agents=rows(_Agent, len(city.fragments), cell=NONE, chose_at=-1),
             gamma=options.gamma,

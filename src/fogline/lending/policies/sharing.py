@@ -3,7 +3,6 @@
 from fogline.compiled.functions import helper, routine
 from fogline.compiled.structs import Ints, Row, Rows, Struct
 from fogline.lending.books import NONE, Ledger
-from fogline.lending.ledger import need_of
 
 _ABOVE_ALL = 1 << 62
 
@@ -33,7 +32,7 @@ def gather(claims: Claims, ledger: Ledger, fragment: int, is_even_with_guests: b
     claims.count = 0
     for at in range(home.first, home.first + home.emergencies):
         device = ledger.devices[ledger.needy[at]]
-        _add(claims, ledger.needy[at], 2 * device.urgency, 0, device.borrowed + need_of(device))
+        _add(claims, ledger.needy[at], 2 * device.urgency, 0, device.borrowed + device.need)
         held += device.borrowed
     for at in range(home.shelves, home.shelves_end):
         for lender in range(ledger.shelves[at].first, ledger.shelves[at].end):
