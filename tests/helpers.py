@@ -35,7 +35,10 @@ def workload_of(**tasks):
 
 def drawn(workload, seed=0):
     """All of a workload's tasks as a table."""
-    table = pl.concat(pl.DataFrame(batch._asdict()) for batch in workload.batches(seed))
+    table = pl.concat(
+        pl.DataFrame({name: column for name, column in batch._asdict().items() if len(column)})
+        for batch in workload.batches(seed)
+    )
     return table.with_columns(kind=pl.Series(workload.kinds.names).gather(table["kind"]))
 
 

@@ -80,8 +80,8 @@ def _scale(unit: str, wanted: Dimension, written: object, hint: str) -> float:
 
 
 def _measure(unit: str) -> tuple[Dimension, float] | None:
-    if unit.lower() == "hz":
-        return Dimension.FREQUENCY, 1.0
+    if hertz := {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}.get(unit.lower()):
+        return Dimension.FREQUENCY, hertz
     unit = re.sub(r"(?i)(?<=b)ps$|(?<=bit)ps$", "/s", unit)
     top, slash, bottom = (part.strip() for part in re.sub(r"\bper\b", "/", unit).partition("/"))
     if seconds := _SECONDS.get(top.lower()):

@@ -42,7 +42,7 @@ def test_intervals_are_students():
 
 
 class Race(Results):
-    shown, contested = (MEAN_DELAY,), {"mean_delay": "Best"}
+    measures, contested = (MEAN_DELAY,), {"mean_delay": "Best"}
 
 
 @pytest.mark.parametrize(

@@ -111,17 +111,22 @@ def init(
 @app.command()
 def train(
     scenario: Scenario = None,
-    policy: Annotated[str, typer.Option(metavar="NAME", help="A policy that learns.")] = "tlrl",
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A policy that learns.  [default: adaptive]")
+    ] = None,
     seed: Annotated[int, typer.Option(metavar="N")] = 0,
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: NAME.policy]")] = None,
 ) -> None:
     """Train a policy, and save it for --policy FILE."""
+    check_writable(out or Path("trained.policy"))
+    trained = fogline.train(scenario, policy, seed=seed, set=_overrides(settings), progress=True)
     if out is None:  # an earlier training is kept, unless the user names its file
-        names = (Path(f"{policy}{f'-{n}' if n > 1 else ''}.policy") for n in range(1, 10**6))
+        names = (
+            Path(f"{trained.policy}{f'-{n}' if n > 1 else ''}.policy") for n in range(1, 10**6)
+        )
         out = next(name for name in names if not name.exists())
-    check_writable(out)
-    fogline.train(scenario, policy, seed=seed, set=_overrides(settings), progress=True).save(out)
+    trained.save(out)
     print(f"Saved {out}. Use it with: fogline compare {scenario or 'city'} --policy {out}")
 
 

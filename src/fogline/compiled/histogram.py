@@ -37,6 +37,8 @@ def add(histogram: Histogram, value: float) -> None:
 def rough_quantiles(histogram: Histogram, shares: ArrayLike) -> NDArray[np.float64]:
     """From the bins alone."""
     _, weight, bins = _neighbours(histogram, shares)
+    if not histogram.size:
+        return np.full(len(weight), np.nan)
     middles = (((bins + _FIRST) << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)).view(np.float64)
     return _between(np.where(bins > 0, middles, 0.0), weight)
 
@@ -44,7 +46,7 @@ def rough_quantiles(histogram: Histogram, shares: ArrayLike) -> NDArray[np.float
 def quantiles(histogram: Histogram, shares: ArrayLike) -> NDArray[np.float64]:
     """As NumPy's default method gives them. Only the values in the bins that matter are sorted."""
     ranks, weight, bins = _neighbours(histogram, shares)
-    if histogram.size > len(histogram.values):
+    if not 0 < histogram.size <= len(histogram.values):
         return rough_quantiles(histogram, shares)
     wanted = np.zeros(_BINS, np.int64)
     wanted[bins] = 1

@@ -6,9 +6,9 @@ arrival and `finish` for each end, in the order of time.
 
 import numpy as np
 
-from fogline.compiled.functions import call, helper, pick
+from fogline.compiled.functions import call, helper, pick, routine
 from fogline.compiled.structs import Struct
-from fogline.placement.fleet import NONE, Fleet, Task, may_take
+from fogline.placement.fleet import DROPPED, FINISHED, NONE, Fleet, Task, may_take
 from fogline.placement.forecast import (
     add_to_plan,
     expected_end,
@@ -25,7 +25,8 @@ class Hooks(Struct):
     state: int
     choose: int  # (fleet, task, state) → machine
     placed: int = 0  # (fleet, task, state), once the task is on its machine
-    finished: int = 0  # (fleet, task, state), when it ends
+    finished: int = 0  # (fleet, task, state), when it leaves it; see `Task.outcome`
+    uploaded: int = 0  # (fleet, task, state), when an upload may not have gone as declared
 
 
 @helper
@@ -40,11 +41,26 @@ def admit(fleet: Fleet, now: float, kind: int, size: float) -> int:
         fleet.spare = fleet.tickets[ticket].next
     task, known = fleet.tickets[ticket], fleet.kinds[kind]
     task.arrival, task.size, task.kind, task.pool = now, size, kind, known.pool
-    if known.declared or known.finished:
-        task.estimate = known.estimate + known.per_byte * size
+    task.declared, task.result_size, task.deadline, task.drop_at = -1.0, 0.0, np.inf, np.inf
+    fleet.admitted += 1
+    if known.declared:
+        task.declared = task.estimate = known.estimate + known.per_byte * size
+    elif known.finished:
+        task.estimate = known.estimate
     else:
         task.estimate = fleet.work / fleet.finished if fleet.finished else 1.0
     return ticket
+
+
+@helper
+def describe(
+    fleet: Fleet, task: Task, estimate: float, deadline: float, result_size: float
+) -> None:
+    """What a new task may bring besides: its own estimate (or NaN), and a deadline in seconds."""
+    if estimate >= 0:
+        task.declared = task.estimate = estimate
+    task.result_size, task.deadline = result_size, task.arrival + deadline
+    task.drop_at = task.deadline if fleet.drops else np.inf
 
 
 @helper
@@ -64,7 +80,12 @@ def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
     task.run = task.estimate / fleet.speed[machine]
     task.upload_from = upload_from(fleet, machine)
     fleet.link_free[machine] = task.upload_from + (0.0 if fleet.reserved else task.upload)
-    _keep_awake(fleet, machine)
+    if fleet.drops and not fleet.reserved:
+        fleet.link_free[machine] = max(
+            min(fleet.link_free[machine], task.drop_at), task.upload_from
+        )
+    count_awake(fleet, machine)
+    fleet.sleeps_at[machine] = np.inf
     ahead, slots = fleet.tasks[machine], fleet.slots[machine]
     fleet.tasks[machine] = ahead + 1
     fleet.placed += 1
@@ -85,18 +106,54 @@ def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
         call(policy.placed, (fleet, task, policy.state))
 
 
+@routine
+def uploaded(fleet: Fleet, policy: Hooks, now: float, ticket: int, seconds: float) -> None:
+    """A task that has its slot starts to run, after an upload that took so many seconds."""
+    task, fleet.now = fleet.tickets[ticket], now
+    if not fleet.reserved:
+        fleet.link_free[task.machine] += seconds - task.upload
+    task.upload, fleet.due[task.slot] = seconds, min(now + task.run, task.drop_at)
+    if fleet.tasks[task.machine] >= fleet.slots[task.machine]:
+        replan(fleet, task.machine)
+    if policy.uploaded:
+        call(policy.uploaded, (fleet, task, policy.state))
+
+
 @helper
 def finish(fleet: Fleet, policy: Hooks, now: float, ticket: int, ran: float) -> int:
-    """A task ends, having run for `ran` seconds. Returns the ticket that takes its slot, or NONE."""
-    fleet.now = now
-    task = fleet.tickets[ticket]
+    """A task ends, having run for `ran` seconds. Returns the ticket that gets its slot, or NONE."""
+    task, fleet.now = fleet.tickets[ticket], now
+    task.outcome, task.run = FINISHED, ran
+    _learn_runtime(fleet, task, ran * fleet.speed[task.machine])
+    return _release(fleet, policy, ticket)
+
+
+@routine
+def drop(fleet: Fleet, policy: Hooks, now: float, ticket: int) -> int:
+    """As `finish`, for a task that is given up: one that has a slot, or is homeless."""
+    task, fleet.now = fleet.tickets[ticket], now
+    task.outcome = DROPPED
+    if task.machine != NONE:
+        return _release(fleet, policy, ticket)
+    _retire(fleet, ticket)
+    return NONE
+
+
+@helper
+def _retire(fleet: Fleet, ticket: int) -> None:
+    fleet.tickets[ticket].next, fleet.spare = fleet.spare, ticket
+    fleet.ended += 1
+
+
+@helper
+def _release(fleet: Fleet, policy: Hooks, ticket: int) -> int:
+    task, now = fleet.tickets[ticket], fleet.now
     machine, slot = task.machine, task.slot
     row = fleet.machines[machine]
-    _learn_runtime(fleet, task, ran * fleet.speed[machine])
     fleet.tasks[machine] -= 1
     heir = row.head
     if heir == NONE:
-        fleet.free_slots[row.first_slot + fleet.tasks[machine]] = slot
+        fleet.free_slots[row.first_slot + fleet.tasks[machine]], fleet.holder[slot] = slot, NONE
         fleet.slot_free[machine], row.replan_at = now, np.inf
         fleet.sleeps_at[machine] = now + pick(fleet.tasks[machine] > 0, np.inf, row.idle_timeout)
     else:
@@ -110,7 +167,7 @@ def finish(fleet: Fleet, policy: Hooks, now: float, ticket: int, ran: float) -> 
             replan(fleet, machine)
     if policy.finished:
         call(policy.finished, (fleet, task, policy.state))
-    task.next, fleet.spare = fleet.spare, ticket
+    _retire(fleet, ticket)
     return heir
 
 
@@ -122,10 +179,9 @@ def awake_seconds(fleet: Fleet, machine: int, until: float) -> float:
 
 
 @helper
-def _keep_awake(fleet: Fleet, machine: int) -> None:
+def count_awake(fleet: Fleet, machine: int) -> None:
     row = fleet.machines[machine]
     row.awake, row.counted_to = awake_seconds(fleet, machine, fleet.now), fleet.now
-    fleet.sleeps_at[machine] = np.inf
 
 
 @helper

@@ -26,6 +26,7 @@ class _Sums(Struct):
     # The front: the machines of each pool that no other beats in both link and speed.
     seconds_per_byte: Floats
     slowness: Floats
+    latency: Floats
     least: float = 0.0
     span: float = 0.0
 
@@ -34,19 +35,35 @@ class Demand:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._kinds = np.zeros((3, len(site.pool_of)))  # tasks, sizes and run times in a sample
-        fronts = [_front(site, np.flatnonzero(members)) for members in site.pools]
+        bandwidth, speed = site.at_best()
+        fronts = [
+            np.concatenate(
+                [
+                    _front(bandwidth, speed, np.flatnonzero(members & (site.latency == each)))
+                    for each in set(site.latency[members].tolist())
+                ]
+            )
+            for members in site.pools
+        ]
         ends, machines = np.cumsum(list(map(len, fronts))), np.concatenate(fronts)
         self._sums = _Sums(
             pool_of=site.pool_of,
             pools=rows(_Pool, len(fronts), first=[0, *ends[:-1]], last=ends),
-            seconds_per_byte=8 / site.bandwidth[machines],
-            slowness=1 / site.speed[machines],
+            seconds_per_byte=8 / bandwidth[machines],
+            slowness=1 / speed[machines],
+            latency=site.latency[machines],
         )
 
     def watch(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Count the tasks on their way to a run."""
         for batch in batches:
-            _add(self._sums, batch.kind, batch.size, batch.runtime)
+            moved = batch.size + batch.result_size if len(batch.result_size) else batch.size
+            _add(self._sums, batch.kind, moved, batch.runtime)
+            if len(batch.result_size):  # results count for the floor, but hold no link or slot
+                pools = self._site.pool_of[batch.kind]
+                self._sums.pools["size"][:] -= np.bincount(
+                    pools, batch.result_size, len(self._sums.pools)
+                )
             if self._kinds[0].sum() < _SAMPLE:
                 for sums, weights in zip(
                     self._kinds, (None, batch.size, batch.runtime), strict=True
@@ -68,10 +85,11 @@ class Demand:
         it is that of the best sharing of kinds among machines.
         """
         site, pools = self._site, self._sums.pools
-        sets = [*site.pools, np.logical_or.reduce(site.pools)]
         loads = [
-            self._typical(members, (site.pools & ~members).sum(axis=1) == 0) for members in sets
+            self._typical(members, (site.pools & ~members).sum(axis=1) == 0)
+            for members in site.pools
         ]
+        loads.append(self.typical_load)
         if sum(loads[:-1]) <= 1:
             return max(loads)
         sampled = [np.bincount(site.pool_of, sums, len(pools)) for sums in self._kinds]
@@ -82,6 +100,12 @@ class Demand:
         if not sampled[0].all():
             return max(loads)
         return self._best_sharing(self._kinds * np.array(whole)[:, site.pool_of]) or max(loads)
+
+    @property
+    def typical_load(self) -> float:
+        """Of the whole fleet, for a typical task."""
+        site = self._site
+        return self._typical(np.logical_or.reduce(site.pools), np.ones(len(site.pools), bool))
 
     @property
     def _seconds(self) -> float:
@@ -131,9 +155,9 @@ class Demand:
         return best.fun
 
 
-def _front(site: Site, members: Ints) -> Ints:
-    by_link = members[np.lexsort((-site.speed[members], -site.bandwidth[members]))]
-    best_so_far = np.maximum.accumulate(site.speed[by_link])
+def _front(bandwidth: Floats, speed: Floats, members: Ints) -> Ints:
+    by_link = members[np.lexsort((-speed[members], -bandwidth[members]))]
+    best_so_far = np.maximum.accumulate(speed[by_link])
     return by_link[np.diff(best_so_far, prepend=0) > 0]
 
 
@@ -146,12 +170,14 @@ def _add(sums: _Sums, kind: Ints, size: Floats, runtime: Floats) -> None:
             sizes, runtimes = sizes + size[task], runtimes + runtime[task]
         pool.tasks, pool.size = pool.tasks + len(kind), pool.size + sizes
         pool.runtime += runtimes
-        sums.least += sizes * links[0] + runtimes * slowness[0]
+        sums.least += sizes * links[0] + runtimes * slowness[0] + len(kind) * sums.latency[0]
         return
     for task in range(len(kind)):
         pool, least = sums.pools[sums.pool_of[kind[task]]], np.inf
         for at in range(pool.first, pool.last):
-            least = min(least, size[task] * links[at] + runtime[task] * slowness[at])
+            least = min(
+                least, size[task] * links[at] + runtime[task] * slowness[at] + sums.latency[at]
+            )
         total += least
         pool.tasks, pool.size = pool.tasks + 1, pool.size + size[task]
         pool.runtime += runtime[task]

@@ -9,6 +9,7 @@ from fogline.compiled.chance import Chance, chance_from
 from fogline.compiled.functions import helper
 from fogline.compiled.lanes import padded
 from fogline.compiled.structs import (
+    FlagGrid,
     Floats,
     IntGrid,
     Ints,
@@ -22,6 +23,7 @@ from fogline.scenario.distributions import Distribution
 from fogline.scenario.site import Site
 
 NONE = -1  # in place of a ticket or a slot
+FINISHED, DROPPED, LOST = range(3)  # how a task left its machine
 BARRED = (1 << 63) - 1
 
 
@@ -32,12 +34,17 @@ class Task(Row):
     size: float  # bytes
     kind: int
     pool: int  # the set of machines that may take it
-    estimate: float  # of its run time at speed 1
+    declared: float  # its run time at speed 1 as declared, or -1
+    estimate: float  # of that
+    result_size: float
+    deadline: float  # a time, or infinity
+    drop_at: float  # the same, if late tasks are dropped
     machine: int
     slot: int  # NONE while it waits for one
     upload_from: float  # when it expects the machine to be up and the link to be free
     upload: float  # expected seconds, on its machine
-    run: float
+    run: float  # and, once each is over, the true ones
+    outcome: int
     next: int  # the ticket behind it in its machine's queue, or among the spare ones
 
 
@@ -66,6 +73,8 @@ class Machine(Row):
 class Fleet(Struct):
     now: float = 0.0
     reserved: bool  # whether a task holds its slot during its upload
+    drops: bool  # whether a task is dropped at its deadline
+    replies: bool  # whether an answer takes time to come back
     boots: bool  # whether any machine takes time to wake
     chance: Chance
 
@@ -74,6 +83,7 @@ class Fleet(Struct):
     speed: Floats
     bandwidth: Floats  # bit/s
     boot: Floats
+    latency: Floats
     tasks: Ints  # placed there and not yet ended
     sleeps_at: Floats  # it is asleep after this; infinity while it has a task
     link_free: Floats  # when it will be up, with its link free for one more upload
@@ -84,13 +94,16 @@ class Fleet(Struct):
     machines: Rows[Machine]
 
     # One entry for each slot; a machine's slots are adjacent.
-    holder: Ints  # the ticket of the task in it
+    holder: Ints  # the ticket of the task in it, or NONE
     due: Floats  # when that task is expected to end
     plan: Floats  # for a full machine, when its slots will be free of all its tasks
     free_slots: Ints  # a stack for each machine
 
     kinds: Rows[Kind]
-    pools: IntGrid  # pool × machine: the machine's own number, or BARRED if it is not a member
+    takes: FlagGrid  # pool × machine, whether it is up or not
+    pools: (
+        IntGrid  # pool × machine: the machine's own number, or BARRED if it is no member or is down
+    )
     members: IntGrid  # the machines of each pool, first in its row
     pool_size: Ints
 
@@ -98,7 +111,12 @@ class Fleet(Struct):
     spare: int = NONE  # the first of the tickets that were handed back
     issued: int = 0  # how many tickets have ever been in use
 
-    placed: int = 0
+    homeless: int = NONE  # the first of the tasks that wait for a machine to be up
+    last_homeless: int = NONE
+
+    admitted: int = 0
+    placed: int = 0  # again after each failure
+    ended: int = 0  # finished or dropped
     finished: int = 0
     work: float = 0.0  # the run times of the finished tasks, at speed 1
     delay: float = 0.0  # the sum of their delays
@@ -113,6 +131,10 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
 
     return Fleet(
         reserved=site.reserved,
+        drops=site.drops,
+        replies=site.replies,
+        latency=scannable(site.latency),
+        takes=site.pools,
         boots=bool(site.boot.any()),
         chance=chance_from(rng),
         slots=site.slots.copy(),
@@ -160,6 +182,6 @@ def may_take(fleet: Fleet, machine: int, task: Task) -> bool:
 
 def make_room(fleet: Fleet, arrivals: int) -> None:
     """Make sure of a ticket for each of so many more tasks. Compiled code cannot allocate them."""
-    needed = fleet.placed - fleet.finished + arrivals
+    needed = fleet.admitted - fleet.ended + arrivals
     if needed > len(fleet.tickets):
         fleet.tickets = grown(fleet.tickets, needed + needed // 2)

@@ -24,7 +24,8 @@ def run_start(reserved: bool, upload_from: float, upload: float, slot_from: floa
 
 @helper
 def expected_end(fleet: Fleet, task: Task, slot_from: float) -> float:
-    return run_start(fleet.reserved, task.upload_from, task.upload, slot_from) + task.run
+    end = run_start(fleet.reserved, task.upload_from, task.upload, slot_from) + task.run
+    return max(min(end, task.drop_at), slot_from) if fleet.drops else end
 
 
 @helper
@@ -54,6 +55,8 @@ def least_delay(fleet: Fleet, machine: int, task: Task) -> float:
     """
     upload = task.size * fleet.seconds_per_byte[machine]
     start = run_start(fleet.reserved, upload_from(fleet, machine), upload, fleet.slot_free[machine])
+    if fleet.replies:
+        start = start + fleet.latency[machine] + task.result_size * fleet.seconds_per_byte[machine]
     return start - fleet.now + task.estimate * fleet.slowness[machine]
 
 
@@ -102,8 +105,9 @@ def replan(fleet: Fleet, machine: int) -> None:
         end = fleet.due[slot]
         first_due = min(first_due, end)
         if end < fleet.now:
-            started = end - fleet.tickets[fleet.holder[slot]].run
-            end = fleet.now + (fleet.now - started)
+            holder = fleet.tickets[fleet.holder[slot]]
+            started = end - holder.run
+            end = max(min(2 * fleet.now - started, holder.drop_at), fleet.now)
         fleet.plan[slot], soonest = end, min(soonest, end)
     row.replan_at, fleet.slot_free[machine] = first_due, soonest
     ticket, unplanned = row.head, row.queued_work

@@ -16,7 +16,8 @@ from fogline.placement.core import awake_seconds
 from fogline.placement.fleet import Fleet, new_fleet
 from fogline.placement.policies.base import Policy
 from fogline.placement.tally import new_tally
-from fogline.placement.world import feed, new_world, play
+from fogline.placement.truth import feed, new_rough, new_world
+from fogline.placement.world import play_plain, play_rough
 from fogline.scenario.site import Site
 from fogline.scenario.workload import Batch
 
@@ -47,46 +48,53 @@ class Simulation:
         self._site, self._policy, self._state = site, policy, state
         self.fleet = new_fleet(site, rng)
         tally = new_tally(tasks, span, keep_log)
-        self._world = new_world(site, self.fleet, policy.bind(state), tally)
+        self.world = new_world(site, self.fleet, policy.bind(state), tally)
+        self.rough = new_rough(site) if site.is_rough else None
         self._expected, self._slicer = tasks, Slicer()
 
     def run(self, batches: Iterable[Batch], progress: Progress = lambda _: None) -> Outcome:
         for batch in batches:
             self.play(batch, progress)
-        play(self._world, 0, 0, True)
-        return self._measure()
+        self._play_slice(0, 0, drain=True)
+        return self.measure()
 
     def play(self, batch: Batch, progress: Progress) -> None:
         """Play some arrivals."""
         self._check_room(len(batch.arrival))
-        feed(self._world, *batch)
+        feed(self.world, self.rough, batch)
         self._slicer.run(0, len(batch.arrival), self._play_slice, progress)
 
-    def _play_slice(self, first: int, last: int) -> int:
-        if play(self._world, first, last, False) < last:
+    def _play_slice(self, first: int, last: int, drain: bool = False) -> int:
+        if self.rough:
+            reached = play_rough(self.world, self.rough, first, last, drain)
+        else:
+            reached = play_plain(self.world, first, last, drain)
+        if reached < last:
             raise InputError(
-                f"{self._policy.name} sent task {self.fleet.placed} to a machine that does not"
+                f"{self._policy.name} sent task {self.fleet.admitted - 1} to a machine that does not"
                 " exist or may not take it."
             )
         return last
 
     def _check_room(self, arrivals: int) -> None:
-        assert self.fleet.placed + arrivals <= self._expected
-        if self.fleet.placed - self.fleet.finished > MAX_BACKLOG:
+        assert self.fleet.admitted + arrivals <= self._expected
+        if self.fleet.admitted - self.fleet.ended > MAX_BACKLOG:
             raise InputError(
                 f"Under {self._policy.name}, more than the limit of {MAX_BACKLOG:,} tasks wait at"
                 " once. Add machines, lower the rate, or run fewer tasks."
             )
 
-    def _measure(self) -> Outcome:
-        fleet, tally, count = self.fleet, self._world.tally, self.fleet.finished
+    def measure(self) -> Outcome:
+        fleet, tally, site = self.fleet, self.world.tally, self._site
+        count, fleet.now = fleet.finished or np.nan, max(fleet.now, tally.last_finish)
         awake = np.empty(len(fleet.slots))
         _awake_so_far(fleet, awake)
         held = tally.run + (tally.upload if fleet.reserved else 0.0)
+        held = float(self.rough.conditions["held"].sum()) if self.rough else held
         available = float((awake * fleet.slots).sum())
         median, p95, p99 = quantiles(tally.delays, [0.5, 0.95, 0.99]).tolist()
         figures = {
-            "mean_delay": fleet.delay / count,
+            "mean_delay": (fleet.delay + tally.reply) / count,
             "median_delay": median,
             "p95_delay": p95,
             "p99_delay": p99,
@@ -97,6 +105,17 @@ class Simulation:
             "wait": max(fleet.delay - tally.boot - tally.upload - tally.run, 0.0) / count,
             "run": tally.run / count,
         }
+        dropped = fleet.ended - fleet.finished
+        if site.replies:
+            figures["reply"] = tally.reply / count
+        if site.kinds.have_deadlines:
+            figures["missed"] = (tally.late + dropped) / fleet.ended
+            figures |= {"dropped": dropped / fleet.ended} if site.drops else {}
+        if site.mishaps is not None:
+            figures["retries"] = float(tally.retries)
+        if self.rough and site.watts.any():
+            (idle, busy), used = site.watts.T, self.rough.conditions["held"] / site.slots
+            figures["energy_kwh"] = float((idle * awake + (busy - idle) * used).sum()) / 3.6e6
         times = np.append(np.arange(tally.samples) * tally.step, fleet.now)
         seconds = np.append(tally.awake[: tally.samples], awake.sum())
         lasts = np.diff(times) > 1e-6 * tally.step

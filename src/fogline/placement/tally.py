@@ -25,6 +25,10 @@ class Tally(Struct):
     boot: float = 0.0  # seconds, summed over tasks
     upload: float = 0.0
     run: float = 0.0
+    reply: float = 0.0
+    late: int = 0
+    retries: int = 0
+    last_finish: float = 0.0  # where answers take time to come back
     log: Rows[Entry]  # empty unless it is asked for
 
     # The fleet's awake seconds so far, at even steps that double whenever the samples run out.
@@ -52,13 +56,29 @@ def note_start(tally: Tally, number: int, start: float) -> None:
 
 
 @helper
-def note_end(tally: Tally, number: int, task: Task, now: float, upload: float, run: float) -> None:
+def note_end(
+    tally: Tally, number: int, task: Task, now: float, parts: tuple[float, float, float]
+) -> None:
     add(tally.delays, now - task.arrival)
+    boot, upload, run = parts
+    tally.boot += boot
     tally.upload += upload
     tally.run += run
     if len(tally.log):
         entry = tally.log[number]
         entry.machine, entry.arrival, entry.finish = task.machine, task.arrival, now
+
+
+@helper
+def note_drop(tally: Tally, number: int, task: Task) -> None:
+    if len(tally.log):
+        entry = tally.log[number]
+        entry.machine, entry.arrival, entry.start, entry.finish = (
+            task.machine,
+            task.arrival,
+            np.nan,
+            np.nan,
+        )
 
 
 @routine

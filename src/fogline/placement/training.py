@@ -72,12 +72,14 @@ def train(
     if checks:
         curve.note_greedy(site, sample, seed)
     rng, step = stream(seed, "exploring"), check_step(tasks)
-    while learner.sight.seen < tasks:
-        count = min(most, tasks - learner.sight.seen)
+    done = 0
+    while done < tasks:
+        count = min(most, tasks - done)
         run = Simulation(site, learner.policy, learner.learning(count), rng, count)
-        for piece in pieces(workload.batches(seed, "training", count), step, learner.sight.seen):
+        for piece in pieces(workload.batches(seed, "training", count), step, done):
             run.play(piece, progress)
-            if checks and (learner.sight.seen % step == 0 or learner.sight.seen == tasks):
+            done += len(piece.arrival)
+            if checks and (done % step == 0 or done == tasks):
                 curve.note_greedy(site, sample, seed)
 
 

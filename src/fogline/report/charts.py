@@ -1,6 +1,7 @@
 """The few shapes of chart that reports use, as Plotly's plain dictionaries."""
 
 import html
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
@@ -28,13 +29,15 @@ def text(name: str) -> str:
 
 
 def short(values: Iterable[float | None]) -> list[float | None]:
-    return [None if value is None else float(f"{value:.6g}") for value in values]
+    return [
+        None if value is None or math.isnan(value) else float(f"{value:.6g}") for value in values
+    ]
 
 
 def axis(title: str, values: pl.Series | None = None, **more: Any) -> dict[str, Any]:
     """An axis that turns logarithmic if its `values` span more than a factor of 20."""
     spec = {"title": {"text": title}, "gridcolor": "#e8ecf0", "zeroline": False, "automargin": True}
-    positive = [] if values is None else values.filter(values > 0).to_list()
+    positive = [] if values is None else values.filter(values.fill_nan(0) > 0).to_list()
     if positive and max(positive) > 20 * min(positive):
         spec |= {"type": "log", "title": {"text": f"{title}, log scale"}}
         spec |= (

@@ -42,7 +42,9 @@ class Page:
 def summary_section(results: Results, charts: Sequence[Chart] = ()) -> Section:
     """The table of policies, best first, and who won."""
     first = next(each for each in results.shown if each.key in results.contested)
-    ranked = results.summary.sort(first.key, descending=first.more_is_better, maintain_order=True)
+    ranked = results.summary.sort(
+        first.key, descending=first.more_is_better, maintain_order=True, nulls_last=True
+    )
     rows = [
         [row["policy"], *(m.write(row[m.key], row[f"{m.key}_margin"]) for m in results.shown)]
         for row in ranked.iter_rows(named=True)
@@ -52,7 +54,7 @@ def summary_section(results: Results, charts: Sequence[Chart] = ()) -> Section:
         for column, each in enumerate(results.shown, 1)
         for row, value in enumerate(ranked[each.key])
         if each.key in results.contested
-        and value == (max if each.more_is_better else min)(ranked[each.key])
+        and value == (max if each.more_is_better else min)(ranked[each.key].drop_nulls(), default=0)
     }
     seeds = len(results.seeds)
     spread = f"Means of {seeds} seeds, ± their 95% intervals." if seeds > 1 else "One seed."

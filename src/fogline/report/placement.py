@@ -12,14 +12,22 @@ from fogline.results.placement import PlacementResults
 
 
 def sections(results: PlacementResults) -> list[Section]:
-    colours = charts.palette(results.policies)
+    table, names = (
+        summary_section(results),
+        {each: results.label(each) for each in results.policies},
+    )
+    named = {
+        key: getattr(results, key).with_columns(pl.col("policy").replace(names))
+        for key in ("runs", "delays", "awake", "curves")
+    }
+    results, colours = replace(results, **named), charts.palette(names.values())
     drawn = [
         _trade_off(results, colours),
         _distributions(results, colours),
         replace(_breakdown(results), is_wide=True),
         _awake(results, colours),
     ]
-    found = [summary_section(results, drawn)]
+    found = [replace(table, charts=drawn)]
     if not results.curves.is_empty():
         lead = (
             "The learners learn as they place the trace's tasks. Each point covers the tasks since"
@@ -87,9 +95,16 @@ def _distributions(results: PlacementResults, colours: Mapping[str, str]) -> Cha
 
 
 def _breakdown(results: PlacementResults) -> Chart:
-    ranked = results.summary.sort("mean_delay", maintain_order=True)
-    parts = {part: ranked[part] for part in ("boot", "upload", "wait", "run")}
-    x, caption = axis("mean seconds a task"), "Waiting is for the link or for a slot."
+    ranked = results.summary.fill_null(0).sort("mean_delay", maintain_order=True)
+    parts = {
+        part: ranked[part]
+        for part in ("boot", "upload", "wait", "run", "reply")
+        if part in ranked.columns
+    }
+    x, caption = (
+        axis("mean seconds a task"),
+        "Waiting is for the link, a slot, or a failure to be noticed.",
+    )
     # One overloaded policy would squash the rest into slivers.
     if ranked["mean_delay"][-1] > (cut := 4 * ranked["mean_delay"][(ranked.height - 1) // 2]) > 0:
         x, caption = x | {"range": [0, cut]}, f"{caption} The longest bars are cut off."

@@ -17,8 +17,10 @@ class Measure:
     more_is_better: bool = False
     digits: int = 3
 
-    def write(self, value: float, margin: float | None = None) -> str:
+    def write(self, value: float | None, margin: float | None = None) -> str:
         """A value with its unit and, where it is known and not zero, its margin."""
+        if value is None:
+            return "none"
         scale = 100 if self.unit == "%" else 1
         text = number(value * scale, self.digits)
         if margin:

@@ -14,7 +14,7 @@ from fogline.results.figures import Measure, margin
 @dataclass(frozen=True)
 class Results:
     decision: ClassVar[str]
-    shown: ClassVar[tuple[Measure, ...]]  # in the table
+    measures: ClassVar[tuple[Measure, ...]]  # for the table, where the runs have them
     contested: ClassVar[dict[str, str]]  # the keys that have a winner, with the words for winning
 
     runs: pl.DataFrame
@@ -29,6 +29,14 @@ class Results:
     @property
     def caption(self) -> str:
         raise NotImplementedError
+
+    @property
+    def shown(self) -> list[Measure]:
+        return [each for each in self.measures if each.key in self.runs.columns]
+
+    def label(self, policy: str) -> str:
+        """A policy's name, with whatever must stand beside its figures."""
+        return policy
 
     @property
     def policies(self) -> list[str]:
@@ -48,7 +56,8 @@ class Results:
                 mean = values.mean() if np.ptp(values) else values[0]
                 row |= {key: float(mean), f"{key}_margin": margin(values)}
             rows.append(row)
-        return pl.DataFrame(rows, schema_overrides=dict.fromkeys(list(rows[0])[1:], pl.Float64))
+        floats = dict.fromkeys(list(rows[0])[1:], pl.Float64)
+        return pl.DataFrame(rows, schema_overrides=floats).fill_nan(None)
 
     def to_json(self) -> dict[str, Any]:
         policies = {}
@@ -80,6 +89,11 @@ class Results:
     def _verdict(self, measure: Measure) -> str:
         sign = -1 if measure.more_is_better else 1
         costs = {policy: sign * samples[measure.key] for policy, samples in self._samples.items()}
+        costs = {
+            self.label(policy): cost for policy, cost in costs.items() if not np.isnan(cost).any()
+        }
+        if not costs:
+            return f"{self.contested[measure.key]}: none, since no task finished."
         first, *others = sorted(costs, key=lambda policy: costs[policy].mean())
         tied = [
             policy for policy in others if np.allclose(costs[policy], costs[first], 1e-9, 1e-12)

@@ -16,7 +16,7 @@ SBM = Measure("sbm", "SBM", more_is_better=True, digits=4)
 @dataclass(frozen=True)
 class LendingResults(Results):
     decision = "lending"
-    shown = (
+    measures = (
         UNMET,
         Measure("given_up", "given up", "%"),
         SBM,

@@ -11,15 +11,25 @@ from fogline.results.half import Results
 
 MEAN_DELAY = Measure("mean_delay", "mean delay", "s")
 UTILISATION = Measure("utilisation", "utilisation", "%", more_is_better=True)
+DROPPED = Measure("dropped", "dropped", "%")
 MACHINE_HOURS = Measure("machine_hours", "machine-hours", "h")
 
 
 @dataclass(frozen=True)
 class PlacementResults(Results):
     decision = "placement"
-    shown = (MEAN_DELAY, Measure("p95_delay", "p95 delay", "s"), UTILISATION, MACHINE_HOURS)
+    measures = (
+        MEAN_DELAY,
+        Measure("p95_delay", "p95 delay", "s"),
+        DROPPED,
+        Measure("missed", "missed", "%"),
+        UTILISATION,
+        MACHINE_HOURS,
+        Measure("energy_kwh", "energy", "kWh"),
+    )
     contested: ClassVar[dict[str, str]] = {
         "mean_delay": "Lowest mean delay",
+        "missed": "Fewest deadlines missed",
         "machine_hours": "Fewest machine-hours",
     }
 
@@ -42,6 +52,13 @@ class PlacementResults(Results):
             raise InputError("No log of tasks was kept. Pass log=True to compare.")
         return self.log
 
+    def label(self, policy: str) -> str:
+        if DROPPED not in self.shown:
+            return policy
+        return (
+            f"{policy} ({DROPPED.write(self.summary.filter(policy=policy)['dropped'][0])} dropped)"
+        )
+
     @property
     def facts(self) -> dict[str, Any]:
         return {
@@ -56,4 +73,6 @@ class PlacementResults(Results):
         return (
             f"{self.count:,} tasks on {self.machines:,} machines at {self.load:.0%} load;"
             f" no policy can beat a mean delay of {number(self.floor)} s"
+            + " without dropping tasks"
+            * (DROPPED in self.shown)
         )

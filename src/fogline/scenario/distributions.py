@@ -71,7 +71,7 @@ class Mixture:
         return values
 
 
-def _parse(given: Any, dimension: Dimension | None, positive: bool) -> Distribution:
+def parse_distribution(given: Any, dimension: Dimension | None, positive: bool) -> Distribution:
     if not isinstance(given, Mapping):
         return Distribution(fixed=amount(given, dimension, positive))
     shapes = ["fixed", "uniform", "exponential", "lognormal"]
@@ -110,11 +110,9 @@ def _shaped(shape: str, value: Any, dimension: Dimension | None, positive: bool)
             return Distribution(**{shape: amount(value, dimension, positive)})
 
 
-def _drawn(dimension: Dimension | None, positive: bool = False) -> PlainValidator:
-    return PlainValidator(lambda given: _parse(given, dimension, positive))
+def _drawn(dimension: Dimension) -> PlainValidator:
+    return PlainValidator(lambda given: parse_distribution(given, dimension, False))
 
 
 Sizes = Annotated[Distribution, _drawn(Dimension.SIZE)]
 Runtimes = Annotated[Distribution, _drawn(Dimension.TIME)]
-Rates = Annotated[Distribution, _drawn(Dimension.RATE, positive=True)]
-Speeds = Annotated[Distribution, _drawn(None, positive=True)]

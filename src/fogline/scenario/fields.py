@@ -1,6 +1,7 @@
 """The building blocks of the schema: a section that knows its keys, and typed quantities."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
@@ -83,6 +84,11 @@ def _beside_the_scenario(file: Path, info: ValidationInfo) -> Path:
     return path
 
 
+def _without_watts(value: Any) -> Any:
+    written = isinstance(value, str) and re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(k?)W\s*", value)
+    return float(written[1]) * (1000 if written[2] else 1) if written else value
+
+
 def _label(value: Any) -> Any:
     return str(value).strip() if isinstance(value, str | Real) else value
 
@@ -93,6 +99,7 @@ Frequency = Annotated[float, _quantity(Dimension.FREQUENCY, positive=True)]
 Rate = Annotated[int, BeforeValidator(_whole_rate)]
 File = Annotated[Path, AfterValidator(_beside_the_scenario)]
 Positive = Annotated[float, _quantity(None, positive=True)]
+Watts = Annotated[float, BeforeValidator(lambda value: amount(_without_watts(value), None))]
 Share = Annotated[float, _quantity(None), Field(le=1)]
 Whole = Annotated[int, BeforeValidator(lambda value: amount(value, None))]
 Label = Annotated[str, BeforeValidator(_label), Field(max_length=500)]

@@ -14,6 +14,9 @@ class Kinds:
     names: list[str]
     sizes: list[Distribution | None]
     runtimes: list[Distribution | None]
+    result_sizes: list[Distribution | None]
+    deadlines: list[float | None]
+    columns: frozenset[str] = frozenset()  # that a trace gives for each task
 
     @classmethod
     def declared(cls, tasks: Tasks, names: Sequence[str]) -> Self:
@@ -24,4 +27,14 @@ class Kinds:
             list(names),
             [kind.size or tasks.size for kind in found],
             [kind.runtime or tasks.runtime for kind in found],
+            [kind.result_size or tasks.result_size for kind in found],
+            [kind.deadline or tasks.deadline for kind in found],
         )
+
+    @property
+    def have_deadlines(self) -> bool:
+        return "deadline" in self.columns or any(self.deadlines)
+
+    @property
+    def have_results(self) -> bool:
+        return "result_size" in self.columns or any(self.result_sizes)

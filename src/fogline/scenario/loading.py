@@ -22,7 +22,7 @@ DEFAULT = "city"
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 MAX_BYTES = 20_000_000
 _MOST_PROBLEMS = 10
-_SECTIONS = ("placement", "tasks", "lending", "emergencies", "learning")
+_SECTIONS = ("placement", "tasks", "lending", "emergencies", "outages", "learning")
 
 
 def load_scenario(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Scenario:

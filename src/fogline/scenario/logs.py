@@ -33,6 +33,8 @@ class LogSection(Section):
     """A section that may take its events from a file."""
 
     roles: ClassVar[dict[str, Dimension | None]]  # the columns that it can use
+    # Other tools' files that are known by their columns: those columns, and their units.
+    layouts: ClassVar[list[tuple[dict[str, str], dict[str, str]]]] = []
 
     file: File | None = None
     columns: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -75,11 +77,16 @@ class Log:
 
     def __init__(self, section: LogSection) -> None:
         assert section.file is not None
-        self._section = section
         self.notes: list[str] = []
         names = {role: section.columns.get(role, role) for role in section.roles}
         wanted = {column_key(name) for name in (*names.values(), *section.exclude)}
+        wanted |= {column_key(name) for columns, _ in section.layouts for name in columns.values()}
         self.table: Table = read_table(section.file, wanted)
+        for columns, their_units in section.layouts:
+            if set(map(column_key, columns.values())) <= set(map(column_key, self.table.names)):
+                known = {"columns": columns | section.columns, "units": their_units | section.units}
+                section = section.model_copy(update=known)
+        self._section = section
         self._require_rows("has no rows")
         self.columns = {role: self._column(name) for role, name in section.columns.items()}
         present = set(map(column_key, self.table.names)) - set(

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from fogline.errors import quote
-from fogline.scenario.distributions import Distribution, Rates, Runtimes, Sizes, Speeds
+from fogline.scenario.distributions import Distribution, Runtimes, Sizes
 from fogline.scenario.fields import (
     AnyCase,
     Counted,
@@ -19,15 +19,19 @@ from fogline.scenario.fields import (
     Seconds,
     Section,
     Share,
+    Watts,
     Whole,
     check_distinct,
 )
+from fogline.scenario.links import Rates, Speeds
 from fogline.scenario.logs import LogSection
+from fogline.scenario.spells import SpellSection
 from fogline.units import Dimension
 
 MAX_MACHINES = 100_000
 MAX_SLOTS = 2_000_000  # in the whole fleet
 MAX_RESTRICTED_KINDS = 250  # that machines name in their `kinds`
+MAX_OUTAGES = 10_000_000
 MAX_TASKS = 10_000_000_000
 
 
@@ -39,6 +43,9 @@ class Machines(Counted):
     slots: Annotated[Whole, Field(ge=1, le=10_000)] = 1
     speed: Speeds = Distribution(fixed=1.0)
     bandwidth: Rates = Distribution(fixed=1e9)
+    latency: Seconds = 0.0
+    idle_watts: Watts = 0.0
+    busy_watts: Watts | None = None
     boot: Seconds = 0.0
     always_on: StrictBool = False
     kinds: Annotated[list[Label], OneOrMore, Field(min_length=1)] | None = None
@@ -70,10 +77,59 @@ class Learning(Section):
     table_start: Annotated[Literal["reward", "zero"], AnyCase] | None = None
 
 
+class Target(Section):
+    """A delay for `adaptive` to hold, on as few machine-hours as it can."""
+
+    mean_delay: Period | None = None
+    median_delay: Period | None = None
+    p95_delay: Period | None = None
+    p99_delay: Period | None = None
+
+    @model_validator(mode="after")
+    def _has_one(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError('give one goal, like { p95_delay = "12 s" }.')
+        return self
+
+    @property
+    def key(self) -> str:
+        return next(iter(self.model_fields_set))
+
+    @property
+    def seconds(self) -> float:
+        return getattr(self, self.key)
+
+    @property
+    def share_over(self) -> float:
+        return {"median_delay": 0.5, "p95_delay": 0.05, "p99_delay": 0.01}.get(self.key, 0.0)
+
+
+class Outages(SpellSection):
+    subject: ClassVar[str] = "machine"
+    roles: ClassVar[dict[str, Dimension | None]] = {"machine": None, **SpellSection.roles}
+    generating: ClassVar[set[str]] = {"every", "lasts"}
+
+    every: Period | None = None
+    lasts: Runtimes = Distribution(exponential=300.0)
+    detection: Seconds = 30.0
+    any_names: StrictBool = False
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.file is None and self.every is None:
+            raise ValueError(
+                'give a log as `file`, or a mean time between failures, like every = "6 h".'
+            )
+        return self
+
+
 class Placement(Section):
     link: Annotated[Literal["shared", "reserved"], AnyCase] = "shared"
     idle_timeout: Seconds = 10.0
     beta: Share = 0.5
+    target: Target | None = None
+    on_deadline: Annotated[Literal["finish", "drop"], AnyCase] = "finish"
+    full_scan_up_to: Whole = 256
     learning: Learning = Field(default_factory=Learning)
 
 
@@ -82,6 +138,8 @@ class Kind(Section):
     share: Positive = 1.0
     size: Sizes | None = None
     runtime: Runtimes | None = None
+    result_size: Sizes | None = None
+    deadline: Period | None = None
 
 
 class Bursts(Section):
@@ -112,7 +170,23 @@ class Tasks(LogSection):
         "runtime": Dimension.TIME,
         "size": Dimension.SIZE,
         "kind": None,
+        "estimate": Dimension.TIME,
+        "deadline": Dimension.TIME,
+        "result_size": Dimension.SIZE,
+        "cycles_per_bit": None,
     }
+
+    layouts: ClassVar[list[tuple[dict[str, str], dict[str, str]]]] = [
+        (  # RayCloudSim's task sets
+            {
+                "arrival": "GenerationTime",
+                "size": "TaskSize",
+                "cycles_per_bit": "CyclesPerBit",
+                "deadline": "DDL",
+            },
+            {"size": "kbit"},
+        )
+    ]
 
     rate: Frequency | None = None
     count: Annotated[Whole, Field(ge=1, le=MAX_TASKS)] = 20_000
@@ -120,8 +194,11 @@ class Tasks(LogSection):
     daily: Daily | None = None
     size: Sizes | None = None
     runtime: Runtimes | None = None
+    result_size: Sizes | None = None
+    deadline: Period | None = None
     kinds: Annotated[list[Kind], Field(max_length=10_000)] = Field(default=[])
     speedup: Positive = 1.0
+    clock: Frequency = 1e9
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

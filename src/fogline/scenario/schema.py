@@ -19,6 +19,7 @@ from fogline.scenario.placement import (
     MAX_RESTRICTED_KINDS,
     MAX_SLOTS,
     Machines,
+    Outages,
     Placement,
     Tasks,
 )
@@ -32,6 +33,7 @@ class Scenario(Section):
     machines: list[Machines] = Field(default=[])
     placement: Placement = Field(default_factory=Placement)
     tasks: Tasks | None = None
+    outages: Outages | None = None
     fragments: list[Fragment] = Field(default=[], max_length=MAX_FRAGMENTS)
     devices: list[Devices] = Field(default=[])
     lending: Lending = Field(default_factory=Lending)
@@ -59,7 +61,7 @@ class Scenario(Section):
     @model_validator(mode="after")
     def _has_whole_halves(self) -> Self:
         lends = self.fragments or self.devices or self.emergencies
-        if self.machines or self.tasks or not lends:
+        if self.machines or self.tasks or self.outages or not lends:
             self._check_placement()
         if lends:
             self._check_lending()

@@ -1,16 +1,22 @@
 """The machines of a scenario, as one seed draws them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fogline.errors import InputError, listed
-from fogline.scenario.distributions import Mixture, stream
+from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.fields import SMALLEST
 from fogline.scenario.kinds import Kinds
+from fogline.scenario.links import Steps
 from fogline.scenario.schema import Scenario
 from fogline.tables.table import label_key
+
+if TYPE_CHECKING:
+    from fogline.compiled.structs import Rows
+    from fogline.scenario.outages import Mishap
 
 
 @dataclass(frozen=True)
@@ -23,17 +29,53 @@ class Site:
     bandwidth: NDArray[np.float64]
     boot: NDArray[np.float64]
     idle_timeout: NDArray[np.float64]  # infinite for a machine that is always on
+    latency: NDArray[np.float64]
+    watts: NDArray[np.float64]  # machine × (idle, busy)
+    drops: bool  # whether a late task is dropped
     reserved: bool  # the link model
     kinds: Kinds
     pool_of: NDArray[np.int64]  # for each kind; a pool is a set of machines that may take it
     pools: NDArray[np.bool_]  # pool × machine
 
+    # What only the simulated world may look at.
+    group: NDArray[np.int64]  # each machine's entry in the scenario
+    link_steps: list[Steps | None]  # for each entry
+    speed_steps: list[Steps | None]
+    mishaps: "Rows[Mishap] | None" = None
+
+    @property
+    def replies(self) -> bool:
+        """Whether an answer takes time to come back."""
+        return bool(self.latency.any()) or self.kinds.have_results
+
+    @property
+    def is_rough(self) -> bool:
+        drifts = any(self.link_steps) or any(self.speed_steps) or self.mishaps is not None
+        has_more = self.kinds.have_deadlines or "estimate" in self.kinds.columns
+        return drifts or has_more or self.replies or bool(self.watts.any())
+
+    def at_best(self) -> tuple[NDArray[np.float64], ...]:
+        """Each machine's greatest bandwidth, and greatest speed, at any time."""
+        peaks = (
+            [steps.rates.max() if steps else 0 for steps in each]
+            for each in (self.link_steps, self.speed_steps)
+        )
+        return tuple(
+            map(
+                np.maximum,
+                (self.bandwidth, self.speed),
+                (np.array(each)[self.group] for each in peaks),
+            )
+        )
+
 
 def draw_site(scenario: Scenario, kinds: Kinds, seed: int) -> Site:
     groups = scenario.machines
     group = np.repeat(np.arange(len(groups)), [each.how_many for each in groups])
-    speed = Mixture([each.speed for each in groups]).draw(stream(seed, "speeds"), group)
-    bandwidth = Mixture([each.bandwidth for each in groups]).draw(stream(seed, "links"), group)
+    speed = Mixture([_declared(each.speed) for each in groups]).draw(stream(seed, "speeds"), group)
+    bandwidth = Mixture([_declared(each.bandwidth) for each in groups]).draw(
+        stream(seed, "links"), group
+    )
     timeouts = [np.inf if each.always_on else scenario.placement.idle_timeout for each in groups]
     pool_of, pools = _pools(scenario, kinds)
     return Site(
@@ -44,10 +86,24 @@ def draw_site(scenario: Scenario, kinds: Kinds, seed: int) -> Site:
         boot=np.array([each.boot for each in groups])[group],
         idle_timeout=np.array(timeouts)[group],
         reserved=scenario.placement.link == "reserved",
+        latency=np.array([each.latency for each in groups])[group],
+        watts=np.array(
+            [(m.idle_watts, m.idle_watts if m.busy_watts is None else m.busy_watts) for m in groups]
+        )[group],
+        drops=scenario.placement.on_deadline == "drop",
+        group=group,
+        link_steps=[
+            each.bandwidth if isinstance(each.bandwidth, Steps) else None for each in groups
+        ],
+        speed_steps=[each.speed if isinstance(each.speed, Steps) else None for each in groups],
         kinds=kinds,
         pool_of=pool_of,
         pools=np.ascontiguousarray(pools[:, group]),
     )
+
+
+def _declared(figure: Steps | Distribution) -> Distribution:
+    return Distribution(fixed=figure.mean) if isinstance(figure, Steps) else figure
 
 
 def idle_machine_notes(scenario: Scenario, kinds: Kinds) -> list[str]:

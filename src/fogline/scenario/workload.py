@@ -1,8 +1,8 @@
 """The tasks of a scenario, generated or from a trace, handed out a batch at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,10 @@ class Batch(NamedTuple):
     kind: NDArray[np.int64]
     size: NDArray[np.float64]
     runtime: NDArray[np.float64]
+    # Each of these is empty if no task has one.
+    estimate: NDArray[np.float64] = np.zeros(0)  # NaN for a task that has none
+    deadline: NDArray[np.float64] = np.zeros(0)  # seconds after arrival, or infinity
+    result_size: NDArray[np.float64] = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,12 @@ class Workload:
         count = self.count if count is None else count
         sizes = Mixture([size or Distribution() for size in self.kinds.sizes])
         runtimes = Mixture([runtime or Distribution() for runtime in self.kinds.runtimes])
-        rngs = {part: stream(seed, f"{purpose} {part}") for part in ("kind", "size", "runtime")}
+        rngs = {
+            part: stream(seed, f"{purpose} {part}")
+            for part in ("kind", "size", "runtime", "result")
+        }
+        results = Mixture([size or Distribution() for size in self.kinds.result_sizes])
+        deadlines = np.array([deadline or np.inf for deadline in self.kinds.deadlines])
         arrivals = None if self.trace else Arrivals(self.tasks, seed, purpose)
         shares = np.array([kind.share for kind in self.tasks.kinds] or [1.0])
         for first in range(0, count, BATCH):
@@ -65,7 +74,17 @@ class Workload:
                 given["size"] = sizes.draw(rngs["size"], given["kind"])
             if "runtime" not in given:
                 given["runtime"] = runtimes.draw(rngs["runtime"], given["kind"], given["size"])
+            if self.kinds.have_results and "result_size" not in given:
+                given["result_size"] = results.draw(rngs["result"], given["kind"])
+            if self.kinds.have_deadlines:
+                own = given.get("deadline", np.nan)
+                given["deadline"] = np.where(np.isnan(own), deadlines[given["kind"]], own)
             yield Batch(**given)
+
+    def part(self, first: int, last: int) -> Self:
+        """Some of a trace's tasks."""
+        trace = {name: column[first:last] for name, column in self.trace.items()}
+        return replace(self, trace=trace, count=len(trace["arrival"]))
 
 
 def _draw_kinds(
@@ -89,15 +108,31 @@ def _read_trace(tasks: Tasks) -> Workload:
     times = sorted((r for r in _TIMES if r in log.columns), key=lambda r: r not in tasks.columns)[
         :2
     ]
-    declares_runtimes = tasks.runtime or any(kind.runtime for kind in tasks.kinds)
+    has_cycles = len(times) < 2 and {"size", "cycles_per_bit"} <= log.columns.keys()
+    declares_runtimes = has_cycles or tasks.runtime or any(kind.runtime for kind in tasks.kinds)
     if len(times) < 2 and not (times == ["arrival"] and declares_runtimes):
         raise log.lacks("two of arrival, end and runtime", 'arrival = "...", runtime = "..."')
     instants: list[str] = [role for role in ("arrival", "end") if role in times]
     amounts: list[str] = [
         role for role in ("runtime", "size") if role in log.columns and role in (*times, "size")
     ]
+    amounts += ["cycles_per_bit"] * has_cycles + ["result_size"] * ("result_size" in log.columns)
     log.need(instants + amounts)
-    trace, origin = log.values(instants, amounts)
+    blanks = {
+        role: log.fill_blanks(role) for role in ("estimate", "deadline") if role in log.columns
+    }
+    optional = [role for role, blank in blanks.items() if not blank.all()]
+    trace, origin = log.values(instants, amounts + optional)
+    trace |= {role: np.where(blanks[role], np.nan, trace[role]) for role in optional}
+    if has_cycles:  # both factors are known on arrival, so this is an estimate too
+        trace["runtime"] = 8 * trace["size"] * trace.pop("cycles_per_bit") / tasks.clock
+        trace.setdefault("estimate", trace["runtime"])
+    if "deadline" in trace and np.nanmin(trace["deadline"]) > 1e9:
+        log.table.refuse(
+            log.columns["deadline"],
+            pl.Series(trace["deadline"] > 0),
+            "is not a time after arrival.",
+        )
     if (end := trace.pop("end", None)) is not None:
         if "arrival" in trace:
             trace["runtime"] = end - trace["arrival"]
@@ -110,7 +145,7 @@ def _read_trace(tasks: Tasks) -> Workload:
     codes, names = (
         log.labels("kind") if "kind" in log.columns else (np.zeros(count, np.int64), [""])
     )
-    kinds = Kinds.declared(tasks, names)
+    kinds = replace(Kinds.declared(tasks, names), columns=frozenset(trace))
     if "runtime" not in trace and None in kinds.runtimes:
         name = names[kinds.runtimes.index(None)]
         raise InputError(

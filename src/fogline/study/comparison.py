@@ -24,7 +24,7 @@ from fogline.results.placement import PlacementResults
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
 from fogline.scenario.schema import Scenario
-from fogline.study.entrants import Named, entrants
+from fogline.study.entrants import HEURISTICS, Entrant, Named, entrants, names
 from fogline.study.half import Study
 from fogline.study.jobs import Runner
 from fogline.study.lending import LendingStudy
@@ -140,14 +140,26 @@ def compare(
         raise InputError("Name at least one policy, or give None for all.")
     inputs = read_inputs(loaded)
     studies = [STUDIES[half](inputs) for half, field in fields.items() if field or named is None]
-    jobs = [
-        each.jobs(fields[each.decision] or each.everyone(), chosen_seeds, log) for each in studies
-    ]
-    done = iter(runner.run("Simulating", [job for some in jobs for job in some]))
+    fields = {each.decision: fields[each.decision] or each.everyone() for each in studies}
+    jobs = [each.jobs(fields[each.decision], chosen_seeds, log) for each in studies]
+    done = iter(
+        runner.run("Simulating", [job for some in jobs for job in some], _to_compile(fields))
+    )
     halves = [
         each.results([next(done) for _ in some]) for each, some in zip(studies, jobs, strict=True)
     ]
     return Comparison(loaded.name, halves, [note for each in studies for note in each.notes])
+
+
+def _to_compile(fields: Mapping[str, list[Entrant]]) -> list[str]:
+    """What a second process can compile, in the order opposite to that in which jobs need it."""
+    return [
+        f"{decision}:{each.policy}"
+        for decision, field in reversed(fields.items())
+        for each in field
+        if each.policy in (names(decision) if decision == "lending" else HEURISTICS[decision])
+        and len(field) > 1
+    ]
 
 
 def decisions_of(scenario: Scenario) -> list[str]:

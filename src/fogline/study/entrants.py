@@ -7,7 +7,9 @@ from pathlib import Path
 
 import fogline.lending.policies.baselines  # isort: skip  (each registers its policies, in order)
 import fogline.lending.policies.adaptive
-import fogline.placement.policies.heuristics  # noqa: F401
+
+import fogline.placement.policies.heuristics  # isort: skip
+import fogline.placement.policies.adaptive.policy  # noqa: F401
 from fogline.errors import InputError, quote, suggest
 from fogline.learning.policy_file import Trained
 from fogline.lending.policies.base import HEURISTICS as LENDING_HEURISTICS

@@ -16,6 +16,7 @@ from rich.console import Console
 
 from fogline.compiled.functions import on_compiling
 from fogline.errors import InputError
+from fogline.study.warmup import second_compiler
 
 _T = TypeVar("_T")
 _log = logging.getLogger("fogline")
@@ -38,7 +39,7 @@ class Runner:
         if self.threads is not None and self.threads < 1:
             raise InputError(f"threads must be at least 1, not {self.threads}.")
 
-    def run(self, title: str, jobs: Sequence[Job[_T]]) -> list[_T]:
+    def run(self, title: str, jobs: Sequence[Job[_T]], to_compile: Sequence[str] = ()) -> list[_T]:
         """The jobs' results, in their order whichever ends first."""
         done, stop = [0.0] * len(jobs), threading.Event()
 
@@ -54,7 +55,12 @@ class Runner:
         longest_first = sorted(range(len(jobs)), key=lambda n: -jobs[n].steps * jobs[n].cost)
         pool = ThreadPoolExecutor(self.threads or _cores())
         try:
-            with on_compiling(_say_compiling), self._display(title) as show:
+            with (
+                second_compiler(to_compile if (self.threads or _cores()) > 1 else ()) as start_it,
+                on_compiling(_say_compiling),
+                on_compiling(start_it),
+                self._display(title) as show,
+            ):
                 futures = {number: pool.submit(start, number) for number in longest_first}
                 waiting = set(futures.values())
                 while waiting:

@@ -1,7 +1,7 @@
 """Running a scenario's placement half: each policy on each seed, gathered into results."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,14 +12,18 @@ from fogline.compiled.structs import Struct
 from fogline.errors import InputError
 from fogline.learning.policy_file import Trained
 from fogline.placement.demand import Demand
+from fogline.placement.policies.adaptive.policy import POLICY as ADAPTIVE
+from fogline.placement.policies.adaptive.policy import new_adaptive, shipped_weights
 from fogline.placement.policies.base import HEURISTICS, Policy
 from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
 from fogline.placement.simulation import DISTRIBUTION, Outcome, Simulation
 from fogline.placement.training import Curve, Point, check_step, pieces, train
-from fogline.results.figures import mean_by
+from fogline.placement.tuning import POPULATION, ROUNDS, tune
+from fogline.results.figures import mean_by, number
 from fogline.results.placement import MEAN_DELAY, UTILISATION, PlacementResults
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
+from fogline.scenario.outages import load_failures
 from fogline.scenario.site import Site, draw_site, idle_machine_notes
 from fogline.scenario.workload import Batch
 from fogline.study.entrants import Entrant
@@ -27,13 +31,19 @@ from fogline.study.half import Study, some_of, stacked
 from fogline.study.jobs import Job
 
 MAX_LOG_ROWS = 200_000_000
-_COSTS = {"dqn": (400, 30), "tlrl": (100, 15), "q-table": (15, 10)}  # a task: learning, frozen
+_COSTS = {
+    "dqn": (400, 30),
+    "tlrl": (100, 15),
+    "q-table": (15, 10),
+    "adaptive": (3, 3),
+}  # a task: learning, frozen
 _CURVE = dict.fromkeys(("mean_delay", "utilisation", "reward", "q"), pl.Float64)
 
 
 @dataclass(frozen=True)
 class Run:
     label: str
+    policy: str
     seed: int
     outcome: Outcome
     points: list[Point]
@@ -48,11 +58,18 @@ class PlacementStudy(Study):
         super().__init__(inputs)
         assert inputs.workload is not None
         self.workload, self.settings = inputs.workload, self.scenario.placement
-        self.machines = self.site(0).names
+        self.machines = [name for group in self.scenario.machines for name in group.names]
+        outages = self.scenario.outages
+        self.failures = load_failures(outages, self.machines, self.workload) if outages else None
+        self.note(*self.failures.notes if self.failures else ())
+        self.site(0)  # which refuses a kind that no machine takes
         self.note(*self.workload.notes, *idle_machine_notes(self.scenario, self.workload.kinds))
 
-    def site(self, seed: int) -> Site:
-        return draw_site(self.scenario, self.workload.kinds, seed)
+    def site(self, seed: int, purpose: str = "judging") -> Site:
+        site = draw_site(self.scenario, self.workload.kinds, seed)
+        return (
+            replace(site, mishaps=self.failures.mishaps(seed, purpose)) if self.failures else site
+        )
 
     def everyone(self) -> list[Entrant]:
         if len(self.machines) <= MAX_MACHINES:
@@ -104,12 +121,25 @@ class PlacementStudy(Study):
             return f"After {point['tasks']:>6,} tasks: {MEAN_DELAY.name(point)}, {UTILISATION.name(point)}"
 
         def run(progress: Progress) -> tuple[Trained, list[str]]:
-            curve = self.train(name, self.site(seed), seed, progress)
+            curve = self.train(name, self.site(seed, "training"), seed, progress)
             assert curve.best is not None
             kept = max(reversed(curve.points), key=lambda point: point["reward"])
             ending = f"Kept the check with the greatest reward. {line(kept)}"
             return curve.best, [*map(line, some_of(curve.points)), ending]
 
+        def tuned(progress: Progress) -> tuple[Trained, list[str]]:
+            trained, ratio = tune(
+                self.site(seed, "training"), self.settings, self.workload, seed, progress
+            )
+            gain = (
+                f"cost {1 - ratio:.1%} less than" if ratio < 1 else "did not beat, and give way to,"
+            )
+            return trained, [
+                f"On tasks kept for checking, the tuned weights {gain} the shipped ones."
+            ]
+
+        if name == ADAPTIVE.name:
+            return Job(tuned, ROUNDS * POPULATION)
         return Job(run, self.settings.learning.train_tasks)
 
     def results(self, runs: Sequence[Run]) -> PlacementResults:
@@ -120,6 +150,7 @@ class PlacementStudy(Study):
                 f"The load is about {load:.0%} of what the machines can carry, so queues grow"
                 " under every policy, and delays depend on how long the run is."
             )
+        self._note_missed_target(runs)
         delays = [
             {"policy": r.label, "share": DISTRIBUTION, "delay": r.outcome.delays} for r in runs
         ]
@@ -146,6 +177,21 @@ class PlacementStudy(Study):
             log=pl.concat(map(self._log_of, runs)) if len(runs[0].outcome.log) else None,
         )
 
+    def _note_missed_target(self, runs: Sequence[Run]) -> None:
+        target = self.settings.target
+        for label in dict.fromkeys(
+            run.label for run in runs if target and run.policy == ADAPTIVE.name
+        ):
+            assert target is not None
+            reached = float(
+                np.mean([run.outcome.figures[target.key] for run in runs if run.label == label])
+            )
+            if not reached <= 1.05 * target.seconds:
+                self.note(
+                    f"{label} cannot meet the target {target.key} of {number(target.seconds)} s here:"
+                    f" it reached {number(reached)} s. Add or improve machines, or relax the target."
+                )
+
     def _run(
         self,
         entrant: Entrant,
@@ -165,19 +211,30 @@ class PlacementStudy(Study):
             batches = _noted(batches, curve, run, check_step(workload.count))
         outcome = run.run(batches, progress)
         learner = curve.learner if curve and keep_learner else None
-        return Run(entrant.label, seed, outcome, curve.points if curve else [], demand, learner)
+        return Run(
+            entrant.label,
+            entrant.policy,
+            seed,
+            outcome,
+            curve.points if curve else [],
+            demand,
+            learner,
+        )
 
     def _prepare(
         self, entrant: Entrant, site: Site, seed: int, progress: Progress
     ) -> tuple[Policy, Struct | None, Curve | None]:
         options = self.settings.learning
+        if entrant.trained and entrant.policy == ADAPTIVE.name:
+            weights = entrant.trained.array("weights", shipped_weights().shape, np.float64)
+            return ADAPTIVE, new_adaptive(site, self.settings, weights.clip(-1e3, 1e3)), None
         if entrant.trained:
             curve = Curve(Learner.restored(entrant.trained, site), options.gamma)
         elif entrant.policy not in LEARNERS:
             policy, rng = HEURISTICS[entrant.policy], stream(seed, "policy")
             return policy, policy.new_state and policy.new_state(site, self.settings, rng), None
         elif entrant.learns and not self.workload.trace:
-            curve = self.train(entrant.policy, site, seed, progress)
+            curve = self.train(entrant.policy, self.site(seed, "training"), seed, progress)
             assert curve.best is not None
             curve.learner = Learner.restored(curve.best, site)
         else:
@@ -192,12 +249,14 @@ class PlacementStudy(Study):
 
     def _log_of(self, run: Run) -> pl.DataFrame:
         log = run.outcome.log
-        times = pl.DataFrame({name: log[name] for name in ("arrival", "start", "finish")})
+        times = pl.DataFrame(
+            {name: log[name] for name in ("arrival", "start", "finish")}, nan_to_null=True
+        )
         return times.select(
             pl.lit(run.label).alias("policy"),
             pl.lit(run.seed, pl.Int64).alias("seed"),
             pl.int_range(pl.len(), dtype=pl.Int64).alias("task"),
-            pl.Series("machine", self.machines).gather(log["machine"]),
+            pl.Series("machine", [*self.machines, None]).gather(log["machine"]),
             pl.all(),
             delay=pl.col("finish") - pl.col("arrival"),
         )
@@ -213,5 +272,5 @@ def curve_table(runs: Iterable[Run]) -> pl.DataFrame:
 def _noted(batches: Iterable[Batch], curve: Curve, run: Simulation, step: int) -> Iterator[Batch]:
     for piece in pieces(batches, step):
         yield piece
-        if run.fleet.placed % step == 0:
+        if run.fleet.admitted % step == 0:
             curve.note_live(run)

@@ -26,6 +26,7 @@ def train(
     """Train a learner. Pass the result to `compare` as a policy, or `save` it to a file."""
     (seed,), loaded = seed_list([seed]), load_scenario(scenario, set)
     learners = {name: half for half in reversed(decisions_of(loaded)) for name in LEARNERS[half]}
+    learners |= {"adaptive": "placement"} if loaded.tasks else {}
     name = list(learners)[-1] if policy is None else plain(str(policy))
     if name not in learners:
         raise InputError(

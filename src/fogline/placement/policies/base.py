@@ -29,6 +29,7 @@ class Policy:
     new_state: NewState | None = None
     placed: Hook | None = None
     finished: Hook | None = None
+    uploaded: Hook | None = None
 
     def bind(self, state: Struct | None) -> Hooks:
         """The caller keeps `state` alive for as long as the result is in use."""
@@ -36,6 +37,7 @@ class Policy:
             state=state.address if state else 0,
             choose=self.choose.address,
             placed=self.placed.address if self.placed else 0,
+            uploaded=self.uploaded.address if self.uploaded else 0,
             finished=self.finished.address if self.finished else 0,
         )
 

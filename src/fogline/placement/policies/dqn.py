@@ -17,6 +17,7 @@ def choose(fleet: Fleet, task: Task, dqn: Dqn) -> int:
     look(sight, fleet, task)
     for place in range(len(sight.order)):
         slots = fleet.slots[sight.order[place]]
+        dqn.deep.masks[task.pool, place] = sight.allowed[task.pool, place]
         set_inputs(sight, place, sight.waits[place], sight.running[place] / slots)
     place = act(dqn.deep, sight.state, task.pool, sight.learns, epsilon(sight, fleet), fleet.chance)
     sight.delay = predicted_delay(fleet, sight.order[place], task)

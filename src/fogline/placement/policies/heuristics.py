@@ -33,8 +33,8 @@ class Turns(Struct):
 
 @heuristic(lambda site, _, rng: Turns(next=np.zeros(len(site.pools), np.int64)))
 def round_robin(fleet: Fleet, task: Task, turns: Turns) -> int:
-    turn = turns.next[task.pool]
-    turns.next[task.pool] = turn + 1 if turn + 1 < fleet.pool_size[task.pool] else 0
+    turn = turns.next[task.pool] if turns.next[task.pool] < fleet.pool_size[task.pool] else 0
+    turns.next[task.pool] = turn + 1
     return fleet.members[task.pool, turn]
 
 
@@ -91,7 +91,7 @@ class Latencies(Struct):
 
 @helper
 def _decay(fleet: Fleet, latencies: Latencies, machine: int) -> float:
-    horizon = 10 * fleet.delay / fleet.finished
+    horizon = 10 * fleet.delay / max(fleet.finished, 1)
     return math.exp((latencies.seen_at[machine] - fleet.now) / horizon) if horizon else 0.0
 
 
@@ -137,7 +137,7 @@ class Links(Struct):
 def earliest_finish(fleet: Fleet, task: Task, links: Links) -> int:
     """The least predicted delay; the first such machine on a tie."""
     lead = BARRED
-    if fleet.placed - fleet.finished > links.few:
+    if fleet.admitted - fleet.ended > links.few:
         ranks = rank(fleet, task, block(0), least_delay(fleet, block(0), task))
         for first in range(WIDE, len(fleet.slots), WIDE):
             delays = least_delay(fleet, block(first), task)

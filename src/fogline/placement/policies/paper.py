@@ -8,7 +8,7 @@ import numpy as np
 
 from fogline.compiled.functions import helper, routine
 from fogline.compiled.structs import FlagGrid, Floats, Ints, Singles, Struct
-from fogline.placement.fleet import Fleet, Task
+from fogline.placement.fleet import Fleet, Task, may_take
 from fogline.placement.forecast import is_awake, least_delay, predicted_wait
 from fogline.scenario.placement import Placement
 from fogline.scenario.site import Site
@@ -71,6 +71,7 @@ def look(sight: Sight, fleet: Fleet, task: Task) -> None:
         machine = sight.order[place]
         sight.waits[place] = predicted_wait(fleet, machine)
         sight.running[place] = min(fleet.tasks[machine], fleet.slots[machine])
+        sight.allowed[task.pool, place] = may_take(fleet, machine, task)  # it may be down
         if sight.allowed[task.pool, place]:
             delay = least_delay(fleet, machine, task)
             shortest, longest = min(shortest, delay), max(longest, delay)

@@ -43,8 +43,10 @@ def choose(fleet: Fleet, task: Task, tlrl: Tlrl) -> int:
     look(sight, fleet, task)
     for number in range(len(groups)):
         group, wait, running = groups[number], np.inf, 0
+        tlrl.deep.masks[task.pool, number] = False
         for place in range(group.first, group.last):
             wait, running = min(wait, sight.waits[place]), running + sight.running[place]
+            tlrl.deep.masks[task.pool, number] |= sight.allowed[task.pool, place]
         set_inputs(sight, number, wait, running / group.slots)  # Eq 11 and 12
     number = act(
         tlrl.deep, sight.state, task.pool, sight.learns, epsilon(sight, fleet), fleet.chance

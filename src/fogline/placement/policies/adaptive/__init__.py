@@ -1,0 +1,1 @@
+"""The default placement policy: a learned score over online estimates."""

@@ -1,0 +1,201 @@
+"""What `adaptive` believes of run times, speeds and links, as against what was declared.
+
+It writes its beliefs into its fleet, so the core's forecasts follow them.
+"""
+
+import math
+
+import numpy as np
+
+from fogline.compiled.functions import helper, routine
+from fogline.compiled.structs import Ints, Row, Rows, Struct, rows
+from fogline.placement.fleet import Fleet, Task
+from fogline.scenario.site import Site
+
+_KEEP = 0.99  # of a kind's sums at each of its tasks, so about the last hundred count
+_PRIOR = 2.0  # tasks' worth of trust in the mean of all kinds, or in a declared figure
+_PATIENCE = 25  # tasks for which a machine that got worse is left alone, before one tries it again
+
+
+class _Kind(Row):
+    """Fading sums over a kind's finished tasks. Work is a run time at speed 1."""
+
+    count: float
+    size: float
+    work: float
+    size_squared: float
+    size_by_work: float
+    declared: float
+    declared_work: float  # of the tasks that had a declared figure
+    declared_error: float  # of the declared figure, once scaled to fit
+    learned_error: float
+
+
+class _Host(Row):
+    declared_speed: float
+    declared_bandwidth: float
+    speed: float  # as measured
+    bandwidth: float
+    lag: float  # the fading mean of log(run ÷ expected run), at the declared speed
+    seen_at: int  # the count of tasks placed when it was last measured or tried
+    is_suspect: bool
+
+
+class Estimates(Struct):
+    kinds: Rows[_Kind]
+    hosts: Rows[_Host]
+    work: float = 0.0  # the fading mean over all kinds
+    error: float = 0.0  # and that of an estimate's miss
+    lag: float = 0.0
+    lag_variance: float = 0.0
+    count: int = 0
+    suspects: Ints  # the machines that have proved worse than declared
+    suspect_count: int = 0
+    turn: int = 0
+
+
+def new_estimates(site: Site) -> Estimates:
+    figures = {"speed": site.speed, "bandwidth": site.bandwidth}
+    declared = {f"declared_{name}": values for name, values in figures.items()}
+    return Estimates(
+        kinds=rows(_Kind, len(site.pool_of)),
+        hosts=rows(_Host, len(site.names), **figures, **declared),
+        suspects=np.zeros(len(site.names), np.int64),
+    )
+
+
+@helper
+def uncertainty(estimates: Estimates) -> float:
+    """From 0, where run times are known, to 1, where they are as good as memoryless."""
+    return min(estimates.error / estimates.work / 0.75, 1.0) if estimates.work else 0.0
+
+
+@helper
+def estimate(estimates: Estimates, task: Task) -> float:
+    """A task's run time at speed 1: from its declared figure, until its kind's past does better."""
+    kind = estimates.kinds[task.kind]
+    if task.declared >= 0 and kind.declared_error <= 1.05 * kind.learned_error:
+        return _from_declared(kind, task)
+    return _from_past(estimates, kind, task)
+
+
+@helper
+def _from_declared(kind: _Kind, task: Task) -> float:
+    if not kind.declared or not kind.declared_error:
+        return task.declared
+    prior = _PRIOR * kind.declared / kind.count
+    return task.declared * (kind.declared_work + prior) / (kind.declared + prior)
+
+
+@helper
+def _from_past(estimates: Estimates, kind: _Kind, task: Task) -> float:
+    if not kind.count:
+        return estimates.work if estimates.count else 1.0
+    mean = (kind.work + _PRIOR / 4 * estimates.work) / (kind.count + _PRIOR / 4)
+    size = kind.size / kind.count
+    spread = kind.size_squared - size * kind.size
+    if spread <= 1e-9 * kind.size_squared:
+        return mean
+    slope = (
+        max(kind.size_by_work - size * kind.work, 0.0) / spread * kind.count / (kind.count + _PRIOR)
+    )
+    return max(mean + slope * (task.size - size), mean / 20)
+
+
+@routine
+def note_run(estimates: Estimates, fleet: Fleet, task: Task) -> None:
+    host, kind = estimates.hosts[task.machine], estimates.kinds[task.kind]
+    if task.estimate > 0 and task.run > 0:
+        _note_speed(estimates, host, task.run * host.declared_speed / task.estimate)
+        _trust(estimates, fleet, task.machine)
+    work = task.run * host.speed
+    if task.declared >= 0:
+        miss = abs(work - _from_declared(kind, task))
+        kind.declared_error = _KEEP * kind.declared_error + (miss if miss > 1e-9 * work else 0.0)
+        kind.learned_error = _KEEP * kind.learned_error + abs(
+            work - _from_past(estimates, kind, task)
+        )
+        kind.declared = _KEEP * kind.declared + task.declared
+        kind.declared_work = _KEEP * kind.declared_work + work
+    kind.count, kind.work = _KEEP * kind.count + 1, _KEEP * kind.work + work
+    kind.size = _KEEP * kind.size + task.size
+    kind.size_squared = _KEEP * kind.size_squared + task.size * task.size
+    kind.size_by_work = _KEEP * kind.size_by_work + task.size * work
+    estimates.count += 1
+    gain = max(1 / estimates.count, 0.002)
+    estimates.work += gain * (work - estimates.work)
+    estimates.error += gain * (abs(work - task.estimate) - estimates.error)
+
+
+@helper
+def _note_speed(estimates: Estimates, host: _Host, ratio: float) -> None:
+    """The declared speed stands until a machine lags the fleet by more than noise could explain."""
+    if abs(ratio - 1) < 1e-9 and not (host.lag or estimates.lag_variance):
+        return
+    lag, fleet_gain = math.log(ratio), max(1 / (estimates.count + 1), 0.005)
+    gain = min(max(0.02 / (estimates.lag_variance + 1e-9), 0.03), 0.5)
+    surprise = lag - estimates.lag - host.lag
+    host.lag += gain * surprise
+    estimates.lag += fleet_gain * surprise
+    estimates.lag_variance += fleet_gain * (surprise * surprise - estimates.lag_variance)
+    noise = 3.5 * math.sqrt(estimates.lag_variance * gain / (2 - gain))
+    host.speed = host.declared_speed * (math.exp(-host.lag) if abs(host.lag) > noise else 1.0)
+
+
+@routine
+def note_upload(estimates: Estimates, fleet: Fleet, task: Task) -> None:
+    if task.size > 0 and task.upload > 0:
+        host = estimates.hosts[task.machine]
+        host.bandwidth = host.bandwidth**0.3 * (8 * task.size / task.upload) ** 0.7
+        _trust(estimates, fleet, task.machine)
+
+
+@helper
+def note_choice(estimates: Estimates, fleet: Fleet, machine: int) -> None:
+    """One task is enough to try a suspect, so hope ends there until it is measured."""
+    if estimates.hosts[machine].is_suspect:
+        _trust(estimates, fleet, machine)
+
+
+@helper
+def hope(estimates: Estimates, fleet: Fleet) -> None:
+    """Take one suspect that has long been idle at its word again. Only so is a recovery noticed."""
+    if not estimates.suspect_count:
+        return
+    estimates.turn = estimates.turn + 1 if estimates.turn + 1 < estimates.suspect_count else 0
+    machine = estimates.suspects[estimates.turn]
+    host = estimates.hosts[machine]
+    if not _is_worse(host):
+        estimates.suspect_count -= 1
+        estimates.suspects[estimates.turn], host.is_suspect = (
+            estimates.suspects[estimates.suspect_count],
+            False,
+        )
+    elif (
+        fleet.placed - host.seen_at > _PATIENCE * estimates.suspect_count
+        and not fleet.tasks[machine]
+    ):
+        speed = max(host.speed, host.declared_speed)
+        _believe(fleet, machine, speed, max(host.bandwidth, host.declared_bandwidth))
+
+
+@helper
+def _is_worse(host: _Host) -> bool:
+    return host.speed < 0.9 * host.declared_speed or host.bandwidth < 0.9 * host.declared_bandwidth
+
+
+@routine
+def _trust(estimates: Estimates, fleet: Fleet, machine: int) -> None:
+    host = estimates.hosts[machine]
+    host.seen_at = fleet.placed
+    if fleet.speed[machine] != host.speed or fleet.bandwidth[machine] != host.bandwidth:
+        _believe(fleet, machine, host.speed, host.bandwidth)
+    if _is_worse(host) and not host.is_suspect:
+        estimates.suspects[estimates.suspect_count], host.is_suspect = machine, True
+        estimates.suspect_count += 1
+
+
+@helper
+def _believe(fleet: Fleet, machine: int, speed: float, bandwidth: float) -> None:
+    fleet.speed[machine], fleet.slowness[machine] = speed, 1 / speed
+    fleet.bandwidth[machine], fleet.seconds_per_byte[machine] = bandwidth, 8 / bandwidth

@@ -1,0 +1,75 @@
+"""Tuning the weights of `adaptive`: what a trial costs, and the search on one site."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fogline.compiled.slices import Progress
+from fogline.compiled.structs import Floats
+from fogline.learning.policy_file import Trained
+from fogline.learning.search import search
+from fogline.placement.policies.adaptive.policy import (
+    POLICY,
+    new_adaptive,
+    price_of,
+    shipped_weights,
+)
+from fogline.placement.simulation import Simulation
+from fogline.scenario.distributions import stream
+from fogline.scenario.placement import Placement
+from fogline.scenario.site import Site
+from fogline.scenario.workload import Batch, Workload
+
+ROUNDS, POPULATION, TASKS = 12, 24, 10_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    site: Site
+    settings: Placement
+    batches: list[Batch]
+
+    def cost(self, weights: Floats, progress: Progress = lambda _: None) -> float:
+        """The mean delay, plus the awake time for each task at beta's price, plus missed deadlines."""
+        count = sum(len(batch.arrival) for batch in self.batches)
+        state = new_adaptive(self.site, self.settings, weights)
+        run = Simulation(self.site, POLICY, state, np.random.default_rng(0), count)
+        figures = run.run(self.batches, progress).figures
+        awake = price_of(self.settings.beta) * figures["machine_hours"] * 3600 / count
+        return float(np.nan_to_num(figures["mean_delay"]) + awake) * (
+            1 + 10 * figures.get("missed", 0)
+        )
+
+
+def tune(
+    site: Site, settings: Placement, workload: Workload, seed: int, progress: Progress
+) -> tuple[Trained, float]:
+    """Weights for one site, and their cost against the shipped ones', on tasks kept for that.
+
+    A trace trains on its first half and is checked on its second. Unless the new weights are the
+    better there, the shipped ones are kept.
+    """
+    steady = settings.model_copy(update={"target": None})
+
+    def trial(purpose: str, is_check: bool) -> Trial:
+        if not workload.trace:
+            return Trial(
+                site, steady, list(workload.batches(seed, purpose, TASKS * (1 + 3 * is_check)))
+            )
+        half = workload.count // 2
+        part = (
+            workload.part(half, half + 4 * TASKS)
+            if is_check
+            else workload.part(0, max(min(half, 2 * TASKS), 1))
+        )
+        return Trial(site, steady, list(part.batches(seed, purpose)))
+
+    def costs(candidates: Floats, number: int) -> list[float]:
+        this = trial(f"tuning {number}", False)
+        return [(this.cost(weights), progress(1))[0] for weights in candidates]  # type: ignore[func-returns-value]
+
+    found = search(costs, shipped_weights(), 0.2, ROUNDS, POPULATION, stream(seed, "tuning"))
+    check = trial("checking", True)
+    ratio = check.cost(found) / (check.cost(shipped_weights()) or 1.0)
+    weights = found if ratio < 1 else shipped_weights()
+    return Trained("placement", POLICY.name, {}, {"weights": weights}), ratio

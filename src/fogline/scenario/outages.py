@@ -1,0 +1,90 @@
+"""When machines fail, when that is noticed, and when they are back."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fogline.compiled.structs import Row, Rows, rows
+from fogline.errors import InputError, suggest
+from fogline.scenario.distributions import Mixture, stream
+from fogline.scenario.merging import OVER, merge
+from fogline.scenario.placement import MAX_OUTAGES, Outages
+from fogline.scenario.spells import Spells, read_spells
+from fogline.scenario.workload import Workload
+from fogline.tables.table import label_key
+
+RECOVERS, FAILS, IS_NOTICED = range(3)
+_DECADES = 1e9  # seconds; clocks further apart than this cannot be the same one
+
+
+class Mishap(Row):
+    time: float
+    machine: int
+    what: int
+
+
+@dataclass(frozen=True)
+class Failures:
+    section: Outages
+    machines: int
+    span: float
+    logged: Spells | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def mishaps(self, seed: int, purpose: str = "judging") -> Rows[Mishap]:
+        """In the order of time. An outage lasts at least until it is noticed."""
+        spells, detection = self.logged or self._generate(seed, purpose), self.section.detection
+        spells = replace(spells, end=np.maximum(spells.end, spells.start + detection))
+        none = np.zeros(len(spells.start), np.int64)
+        events = np.asarray(merge(spells, self.machines, none, none).rows)
+        fails, ends = events[events["extra"] != OVER], events[events["extra"] == OVER]
+        time = np.concatenate([fails["time"], fails["time"] + detection, ends["time"]])
+        machine = np.concatenate([fails["subject"], fails["subject"], ends["subject"]])
+        what, order = (
+            np.repeat([FAILS, IS_NOTICED, RECOVERS], len(fails)),
+            time.argsort(kind="stable"),
+        )
+        return rows(Mishap, len(time), time=time[order], machine=machine[order], what=what[order])
+
+    def _generate(self, seed: int, purpose: str) -> Spells:
+        assert self.section.every is not None
+        rng = stream(seed, f"{purpose} outages")
+        count = rng.poisson(self.machines * self.span / self.section.every)
+        start, lasts = rng.random(count) * self.span, Mixture([self.section.lasts])
+        end = start + lasts.draw(rng, np.zeros(count, np.int64))
+        return Spells(rng.integers(self.machines, size=count), start, end, {})
+
+
+def load_failures(section: Outages, names: list[str], workload: Workload) -> Failures:
+    if section.file is None:
+        if len(names) * workload.span / (section.every or np.inf) > MAX_OUTAGES:
+            raise InputError(
+                f"outages.every: more than the limit of {MAX_OUTAGES:,} would be drawn."
+            )
+        return Failures(section, len(names), workload.span)
+    found = read_spells(section)
+    if section.any_names:
+        machine = np.arange(len(found.names))
+        if len(machine) > len(names):
+            used = f"the first {len(names):,} of its {len(machine):,} machines"
+            found.log.notes.append(f"{section.file.name}: used {used}.")
+    else:
+        numbers = {label_key(name): number for number, name in enumerate(names)}
+        machine = np.array([numbers.get(label_key(name), -1) for name in found.names])
+        hint = f"{suggest(found.names[machine.argmin()], names)} For another site's log, set any_names = true."
+        found.refuse_subjects(
+            machine < 0, f"is not among the scenario's machines. {hint}", "machine"
+        )
+    spells = found.spells.where(found.spells.end > found.spells.start)
+    first = found.origin + found.spells.start.min()
+    if workload.trace and abs(first - workload.origin) < _DECADES and not section.any_names:
+        zero = workload.origin
+    else:
+        zero = first if first > _DECADES / 10 else 0.0
+    speedup = workload.tasks.speedup
+    start, end = ((times + (found.origin - zero)) / speedup for times in (spells.start, spells.end))
+    spells = Spells(machine[spells.subject], start.clip(0), end, {})
+    spells = spells.where((spells.subject < len(names)) & (end > 0))
+    if not (spells.start <= workload.span).any():
+        found.log.notes.append(f"{section.file.name}: no outage falls while tasks arrive.")
+    return Failures(section, len(names), workload.span, spells, found.log.notes)

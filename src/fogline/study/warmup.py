@@ -1,0 +1,49 @@
+"""Compiling on a second core. Numba compiles one thing at a time, but its disk cache is shared.
+
+While a first run compiles the learners that its longest jobs need, this process compiles the
+other policies by running each on a few events.
+"""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+_TINY = {"tasks.count": 10, "emergencies.duration": 600, "lending.learning.train_emergencies": 10}
+
+
+@contextmanager
+def second_compiler(policies: Sequence[str]) -> Iterator[Callable[[], None]]:
+    """Gives a function that starts the process, if it has not been started."""
+    started: list[subprocess.Popen[bytes]] = []
+
+    def start() -> None:
+        if policies and not started:
+            quiet = subprocess.DEVNULL
+            line = [sys.executable, "-P", "-m", __name__, *policies]
+            started.append(subprocess.Popen(line, stdin=quiet, stdout=quiet, stderr=quiet))
+
+    try:
+        yield start
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+if __name__ == "__main__":
+    import gc
+
+    gc.disable()
+    from fogline.scenario.loading import BUILT_IN
+    from fogline.study.comparison import compare
+
+    for pair in sys.argv[1:]:
+        decision, name = pair.split(":")
+        scenario = BUILT_IN["factory" if decision == "lending" else "offloading-paper"]
+        changes = {
+            key: value
+            for key, value in _TINY.items()
+            if (key == "tasks.count") == (decision != "lending")
+        }
+        compare(scenario, name, seeds=1, set=changes, threads=1)
