@@ -20,12 +20,12 @@ from fogline.scenario.workload import load_workload  # noqa: E402
 SEED, PEER_TASKS, OUR_TASKS = 7, 100_000, 5_000_000
 
 
-def ours(policy, rate, count):
-    changes = {"tasks.rate": rate, "tasks.count": count}
+def ours(policy, rate, count, **more):
+    changes = {"tasks.rate": rate, "tasks.count": count, **more}
     return fogline.compare("offloading-paper", policy, seeds=[SEED], set=changes, threads=1)
 
 
-def measure(policy, rate):
+def peer_inputs(rate):
     scenario = load_scenario("offloading-paper", {"tasks.rate": rate, "tasks.count": PEER_TASKS})
     workload = load_workload(scenario.tasks)
     site = draw_site(scenario, workload.kinds, SEED)
@@ -36,6 +36,11 @@ def measure(policy, rate):
             batch.arrival.tolist(), batch.size.tolist(), batch.runtime.tolist(), strict=True
         )
     ]
+    return site, tasks
+
+
+def measure(policy, rate):
+    site, tasks = peer_inputs(rate)
     small = ours(policy, rate, PEER_TASKS)
     tolerance = 0.03 if policy == "random" else 1e-6  # random draws differ
     for peer in (in_simpy, in_plain_python):
@@ -52,8 +57,34 @@ def measure(policy, rate):
     return [policy, f"{small.placement.load:.0%}", *(f"{r:,.0f}" for r in rates.values()), *ratios]
 
 
+def measure_adaptive(rate):
+    """On the paper's fleet, and on a hundred times as many machines at the same load."""
+    large, count = {"machines.0.count": 10_000}, 1_000_000
+    rates = race(
+        {
+            "small": (count, partial(ours, "adaptive", rate, count)),
+            "large": (count, partial(ours, "adaptive", 100 * rate, count, **large)),
+            "simpy": (PEER_TASKS, partial(in_simpy, "random", *peer_inputs(1))),
+        },
+        rounds=3,
+    )
+    short, full = (
+        ours(
+            "adaptive", 100 * rate, 200_000, **large, **{"placement.full_scan_up_to": most}
+        ).summary
+        for most in (256, 10_000)
+    )
+    gaps = (f"{short[key][0] / full[key][0] - 1:+.1%}" for key in ("mean_delay", "machine_hours"))
+    ratios = (f"{rates['small'] / rates[other]:.1f}x" for other in ("simpy", "large"))
+    return [f"{rate:.3g}/s", f"{rates['small']:,.0f}", *ratios, *gaps]
+
+
 if __name__ == "__main__":
     busy = 0.8 / ours("random", 1, PEER_TASKS).placement.load
     cases = [("random", 1), ("earliest-finish", 1), ("earliest-finish", busy)]
     headers = ["policy", "load", "fogline", "SimPy", "plain Python", "vs SimPy", "vs Python"]
     print_table("Tasks a second, on one core", headers, [measure(*case) for case in cases])
+    headers = ["rate", "tasks a second", "vs SimPy's random", "cost at 10,000", "delay", "hours"]
+    print_table(
+        "adaptive, and its shortlist against a full scan", headers, map(measure_adaptive, (1, busy))
+    )

@@ -123,14 +123,14 @@ def _cells(path: Path) -> Table:
     lines = lines.where((text != "") & ~text.str.starts_with("#"))
     text = text.filter((text != "") & ~text.str.starts_with("#"))
     # A comma parts cells only where nothing else does; otherwise it is a decimal mark.
-    has_other = text.tail(20).str.contains(r"\d\s*[;\t]|\d +[\dA-Za-z]").all()
+    has_other = text.tail(1).str.contains(r"\d\s*[;\t]|\d +[\dA-Za-z]").all()
     number, gap = (_NUMBER, r"[;\s]+") if has_other else (_NUMBER.replace(",", ""), r"\s*,\s*")
     shape = rf"^(?<first>{number})(?:{gap}(?<second>{number}))?(?:(?:{gap}|\s*)(?<unit>[A-Za-z]*[bB][A-Za-z/]*))?$"
     cells = text.str.extract_groups(shape).struct.unnest()
     fits = cells["first"].is_not_null()
     if not fits.any():
         raise InputError(
-            f"{path}: found no rates. docs/scenarios.md lists the formats of link traces."
+            f"{path}: found no rates. docs/traces.md lists the formats of link traces."
         )
     body = fits.cum_sum() > 0
     lines.check("line", body & ~fits, "is not a time, a rate, or a time and a rate.")

@@ -4,6 +4,7 @@ python -m fogline.study.pretrain
 """
 
 import json
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,8 +22,15 @@ from fogline.scenario.site import draw_site
 from fogline.scenario.workload import load_workload
 from fogline.study.jobs import Job, Runner
 
-SEED, ROUNDS, POPULATION, SCENARIOS, TASKS = 1000, 20, 32, 40, 3000
-_START = {"wait": 0.5, "queue": 0.7, "awake": 0.7}  # and 0.1 for the rest
+SEED, ROUNDS, POPULATION, SCENARIOS, TASKS = 1000, 24, 32, 40, 3000
+_START = {
+    "queue": 1.0,
+    "boot": 0.7,
+    "link": 0.5,
+    "share": 0.5,
+    "alone": 0.5,
+    "backlog": 0.5,
+}  # and 0.1 for the rest
 
 
 def random_scenario(rng: np.random.Generator) -> dict[str, Any]:
@@ -44,18 +52,22 @@ def random_scenario(rng: np.random.Generator) -> dict[str, Any]:
         for number in range(groups)
     ]
     sigma, scale = float(rng.choice([0, 0, 0.4, 0.7, 1.0, 1.5])), between(2, 40)
+    variety = between(1.5, 10)
     kinds = [
         {
             "name": f"kind-{number}",
+            "share": 1 / (number + 1),
             "size": f"{between(0.5, 10)} MB",
-            "runtime": {"lognormal": {"mean": scale * between(0.4, 2.5), "sigma": sigma}},
+            "runtime": {
+                "lognormal": {"mean": scale * between(1 / variety, variety), "sigma": sigma}
+            },
         }
-        for number in range(rng.integers(1, 7))
+        for number in range(round(between(1, 30)))
     ]
     placement = {
         "link": "shared" if rng.random() < 0.65 else "reserved",
         "idle_timeout": between(5, 100),
-        "beta": float(rng.choice([0, 0.1, 0.3, 0.5, 0.5, 0.7, 0.85])),
+        "beta": float(rng.choice([0, 0.1, 0.3, 0.5, 0.5, 0.7])),
     }
     return {
         "machines": machines,
@@ -84,6 +96,8 @@ def random_trial(rng: np.random.Generator) -> Trial:
         }
     tasks = load_scenario(document, changes).tasks
     assert tasks is not None
+    if rng.random() < 0.5:  # as on a trace, nothing is declared about run times
+        site = replace(site, kinds=replace(site.kinds, runtimes=[None] * len(site.pool_of)))
     return Trial(site, scenario.placement, list(load_workload(tasks).batches(seed)))
 
 
@@ -100,7 +114,7 @@ def main() -> None:
 
     names = Weights.dtype.names or ()
     start = np.array([_START.get(name, 0.1) for name in names])
-    found = search(costs, start, 0.3, ROUNDS, POPULATION, stream(SEED, "search"))
+    found = search(costs, start, 0.25, ROUNDS, POPULATION, stream(SEED, "search"))
     weights = dict(zip(names, found.round(3).tolist(), strict=True))
     WEIGHTS_FILE.write_text(json.dumps(weights, indent=1) + "\n", "utf-8")
     print(f"Wrote {WEIGHTS_FILE}")

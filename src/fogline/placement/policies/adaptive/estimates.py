@@ -13,7 +13,8 @@ from fogline.placement.fleet import Fleet, Task
 from fogline.scenario.site import Site
 
 _KEEP = 0.99  # of a kind's sums at each of its tasks, so about the last hundred count
-_PRIOR = 2.0  # tasks' worth of trust in the mean of all kinds, or in a declared figure
+_PRIOR = 2.0  # tasks' worth of trust in a declared figure, or in size not mattering
+_FAMILIAR = 10  # tasks of a kind, before one more says anything about its machine
 _PATIENCE = 25  # tasks for which a machine that got worse is left alone, before one tries it again
 
 
@@ -29,6 +30,7 @@ class _Kind(Row):
     declared_work: float  # of the tasks that had a declared figure
     declared_error: float  # of the declared figure, once scaled to fit
     learned_error: float
+    lag: float  # the fading mean of log(run ÷ expected run), which skew alone puts under 0
 
 
 class _Host(Row):
@@ -36,7 +38,7 @@ class _Host(Row):
     declared_bandwidth: float
     speed: float  # as measured
     bandwidth: float
-    lag: float  # the fading mean of log(run ÷ expected run), at the declared speed
+    lag: float  # by how much its tasks, at the declared speed, lag their kinds
     seen_at: int  # the count of tasks placed when it was last measured or tried
     is_suspect: bool
 
@@ -46,7 +48,6 @@ class Estimates(Struct):
     hosts: Rows[_Host]
     work: float = 0.0  # the fading mean over all kinds
     error: float = 0.0  # and that of an estimate's miss
-    lag: float = 0.0
     lag_variance: float = 0.0
     count: int = 0
     suspects: Ints  # the machines that have proved worse than declared
@@ -91,7 +92,7 @@ def _from_declared(kind: _Kind, task: Task) -> float:
 def _from_past(estimates: Estimates, kind: _Kind, task: Task) -> float:
     if not kind.count:
         return estimates.work if estimates.count else 1.0
-    mean = (kind.work + _PRIOR / 4 * estimates.work) / (kind.count + _PRIOR / 4)
+    mean = kind.work / kind.count
     size = kind.size / kind.count
     spread = kind.size_squared - size * kind.size
     if spread <= 1e-9 * kind.size_squared:
@@ -105,8 +106,8 @@ def _from_past(estimates: Estimates, kind: _Kind, task: Task) -> float:
 @routine
 def note_run(estimates: Estimates, fleet: Fleet, task: Task) -> None:
     host, kind = estimates.hosts[task.machine], estimates.kinds[task.kind]
-    if task.estimate > 0 and task.run > 0:
-        _note_speed(estimates, host, task.run * host.declared_speed / task.estimate)
+    if task.estimate > 0 and task.run > 0 and kind.count > _FAMILIAR:
+        _note_speed(estimates, host, kind, task.run * host.declared_speed / task.estimate)
         _trust(estimates, fleet, task.machine)
     work = task.run * host.speed
     if task.declared >= 0:
@@ -128,17 +129,24 @@ def note_run(estimates: Estimates, fleet: Fleet, task: Task) -> None:
 
 
 @helper
-def _note_speed(estimates: Estimates, host: _Host, ratio: float) -> None:
-    """The declared speed stands until a machine lags the fleet by more than noise could explain."""
+def _note_speed(estimates: Estimates, host: _Host, kind: _Kind, ratio: float) -> None:
+    """The declared speed stands until a machine lags by far more than noise could explain.
+
+    Real run times come in streaks, and a speed that is wrongly changed spoils every estimate.
+    """
     if abs(ratio - 1) < 1e-9 and not (host.lag or estimates.lag_variance):
         return
-    lag, fleet_gain = math.log(ratio), max(1 / (estimates.count + 1), 0.005)
+    surprise = math.log(ratio) - kind.lag - host.lag
     gain = min(max(0.02 / (estimates.lag_variance + 1e-9), 0.03), 0.5)
-    surprise = lag - estimates.lag - host.lag
     host.lag += gain * surprise
-    estimates.lag += fleet_gain * surprise
-    estimates.lag_variance += fleet_gain * (surprise * surprise - estimates.lag_variance)
-    noise = 3.5 * math.sqrt(estimates.lag_variance * gain / (2 - gain))
+    kind.lag += surprise / kind.count
+    fading = max(_FAMILIAR / (estimates.count + 1), 0.005) if estimates.count < 200 else 0.005
+    estimates.lag_variance += fading * (surprise * surprise - estimates.lag_variance)
+    noise = (
+        6 * math.sqrt(estimates.lag_variance * gain / (2 - gain))
+        + 0.1
+        + _FAMILIAR / (estimates.count + 1)
+    )
     host.speed = host.declared_speed * (math.exp(-host.lag) if abs(host.lag) > noise else 1.0)
 
 

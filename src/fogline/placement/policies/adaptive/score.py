@@ -25,6 +25,7 @@ class Weights(Row):
     queue: float  # the wait if run times had no memory
     # The cost to later tasks.
     boot: float  # booting is not all lost, since later tasks find the machine up
+    thrift: float  # but that counts for less as awake time gets dearer
     link: float  # time on a shared link
     crowding: float  # time in a slot of a machine that is often full
     pressure: float  # time in a slot, when the whole fleet is busy
@@ -32,8 +33,10 @@ class Weights(Row):
     deferral: float  # a wait may only put off the awake time that it seems to save
     # Awake time, all times the price.
     awake: float  # by which the choice puts off the machine's sleep
+    alone: float  # more of that where few tasks are about, since none will share the cost
     doubt: float  # how much to discount that, where run times are uncertain
     waking: float
+    idling: float  # the idle timeout that follows waking
     share: float  # the task's share of its machine's time
     company: float  # a reward for joining other tasks
 
@@ -74,15 +77,19 @@ def prepare(scorer: Scorer, fleet: Fleet, uncertainty: float, work: float) -> No
     """Work out the terms for one task. `work` is a typical run time at speed 1."""
     weights, terms, price = scorer.weights[0], scorer.terms[0], scorer.price
     load = min((fleet.admitted - fleet.ended) / len(fleet.holder), 1.0)
+    alone = 1 / (fleet.admitted - fleet.ended)
     terms.wait = max(1 - weights.wait * uncertainty, 0.05) + abs(weights.backlog) * load
     terms.wait += abs(weights.deferral) * price * load
     terms.queue = abs(weights.queue) * uncertainty * work
-    terms.boot = max(1 - weights.boot, 0.0)
+    terms.boot = 1 - (1 - alone) / (1 + price * abs(weights.thrift)) * min(abs(weights.boot), 1.0)
     terms.link = 1 + (0.0 if fleet.reserved else abs(weights.link) * load)
     terms.crowding, terms.pressure = abs(weights.crowding), abs(weights.pressure) * load
-    terms.awake = price * abs(weights.awake) * max(1 - weights.doubt * uncertainty, 0.05)
+    terms.awake = price * (abs(weights.awake) + abs(weights.alone) * alone)
+    terms.awake *= max(1 - weights.doubt * uncertainty, 0.05)
     terms.doubt = 0.5 * uncertainty
-    terms.waking = price * weights.waking * scorer.service
+    terms.waking = price * (
+        weights.waking * scorer.service + abs(weights.idling) * scorer.idle_timeout
+    )
     terms.share = price * abs(weights.share)
     terms.company = price * abs(weights.company) * scorer.service
 
