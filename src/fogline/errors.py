@@ -1,6 +1,7 @@
 """The one error that users' input can cause, and the wording that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
 
@@ -32,3 +33,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if close := get_close_matches(word.casefold()[:100], spellings, n=1, cutoff=0.65):
         return f"Did you mean {quote(spellings[close[0]])}?"
     return f"Choose from {listed(spellings.values())}."
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the import of what only an extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f'This needs {error.name}. In fogline\'s clone, run: pip install ".[{extra}]"'
+        ) from None

@@ -34,6 +34,18 @@ Settings = Annotated[
         "--set", metavar="KEY=VALUE", help="Change a dotted key of the scenario. Repeats."
     ),
 ]
+Policies = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME", help="A name, a trained file, or my_file.py:name. Repeats.  [default: all]"
+    ),
+]
+Reward = Annotated[
+    str | None, typer.Option(metavar="FILE.py:NAME", help="Your own reward, for dqn and tlrl.")
+]
+Svg = Annotated[
+    bool, typer.Option("--svg", help="Also write each chart as SVG, beside the report.")
+]
 Seeds = Annotated[int, typer.Option(metavar="N", help="How many seeds to run.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="[default: one for each core]")]
 
@@ -64,23 +76,27 @@ def _start(
 @app.command()
 def compare(
     scenario: Scenario = None,
-    policy: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A name or a trained file. Repeats.  [default: all]"),
-    ] = None,
+    policy: Policies = None,
     seeds: Seeds = 5,
     settings: Settings = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the report, summary and logs here.")
     ] = None,
+    svg: Svg = False,
+    reward: Reward = None,
     threads: Threads = None,
 ) -> None:
     """Run policies side by side: a table and an HTML report."""
     report = out / "report.html" if out else Path("fogline-report.html")
     if out or not as_json:
         check_writable(report)
-    options: dict[str, Any] = {"seeds": seeds, "threads": threads, "progress": True}
+    options: dict[str, Any] = {
+        "seeds": seeds,
+        "threads": threads,
+        "reward": reward,
+        "progress": True,
+    }
     result = fogline.compare(scenario, policy, set=_overrides(settings), log=bool(out), **options)
     if as_json:
         print(json.dumps(result.to_json(), indent=1), flush=True)
@@ -90,6 +106,8 @@ def compare(
         result.save(out)
     elif not as_json:
         result.write_report(report)
+    if svg:
+        result.save_figures(out / "figures" if out else "fogline-figures")
     if not as_json:
         print(f"Report: {report}")
 
@@ -117,10 +135,13 @@ def train(
     seed: Annotated[int, typer.Option(metavar="N")] = 0,
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: NAME.policy]")] = None,
+    reward: Reward = None,
 ) -> None:
     """Train a policy, and save it for --policy FILE."""
     check_writable(out or Path("trained.policy"))
-    trained = fogline.train(scenario, policy, seed=seed, set=_overrides(settings), progress=True)
+    trained = fogline.train(
+        scenario, policy, seed=seed, set=_overrides(settings), reward=reward, progress=True
+    )
     if out is None:  # an earlier training is kept, unless the user names its file
         names = (
             Path(f"{trained.policy}{f'-{n}' if n > 1 else ''}.policy") for n in range(1, 10**6)
@@ -128,6 +149,64 @@ def train(
         out = next(name for name in names if not name.exists())
     trained.save(out)
     print(f"Saved {out}. Use it with: fogline compare {scenario or 'city'} --policy {out}")
+
+
+@app.command()
+def sweep(
+    vary: Annotated[
+        list[str], typer.Option(metavar="KEY=A,B,...", help="The values of a dotted key. Repeats.")
+    ],
+    scenario: Scenario = None,
+    policy: Policies = None,
+    seeds: Seeds = 5,
+    settings: Settings = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Finished runs in it are reused.")
+    ] = Path("fogline-sweep"),
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")
+    ] = None,
+    svg: Svg = False,
+    threads: Threads = None,
+) -> None:
+    """Compare policies over a grid of scenarios: one table and a report."""
+    from fogline.scenario.loading import parse_values
+
+    options: dict[str, Any] = {
+        "seeds": seeds,
+        "out": out,
+        "scheduler": scheduler,
+        "threads": threads,
+        "progress": True,
+    }
+    result = fogline.sweep(
+        scenario, dict(map(parse_values, vary)), policy, set=_overrides(settings), **options
+    )
+    _show(result.page())
+    if svg:
+        result.save_figures(out / "figures")
+    print(f"Table: {out / 'sweep.parquet'}\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def export(
+    scenario: Scenario = None,
+    tasks: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .csv or .parquet file.")
+    ] = None,
+    emergencies: Annotated[Path | None, typer.Option(metavar="FILE", help="Likewise.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    settings: Settings = None,
+) -> None:
+    """Write the tasks or emergencies of one seed as a trace."""
+    from fogline.study.exporting import write_trace
+
+    if not (tasks or emergencies):
+        raise InputError("Name a file to write, with --tasks or --emergencies.")
+    for path, table in ((tasks, fogline.tasks), (emergencies, fogline.emergencies)):
+        if path:
+            write_trace(table(scenario, seed=seed, set=_overrides(settings)), path)
+            print(f"Wrote {path}")
 
 
 @app.command()

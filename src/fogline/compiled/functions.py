@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast, get_type_hints
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import event
+from numba.core import compiler, event
 from numba.extending import intrinsic, overload, register_jitable
 
 from fogline.compiled.lanes import Lanes, spread
@@ -33,19 +33,44 @@ _IMPORT = re.compile(r"^from (fogline[\w.]+) import", re.MULTILINE)
 _REORDER = {"reassoc", "contract", "nsz", "nnan", "arcp", "afn"}
 
 
+class _InlineOnly(compiler.Compiler):
+    """Leaves a helper as it is lowered, to be optimised once, inside the function that it ends up in.
+
+    Numba would optimise it and make machine code that nothing calls, and again for each helper
+    that calls it, which is a third of all the time that compiling takes.
+    """
+
+    def compile_extra(self, function: Any) -> Any:
+        library = self.state.library = self.state.targetctx.codegen().create_library(
+            function.__name__
+        )
+
+        def mark_as_inlined() -> None:
+            for each in library._final_module.functions:
+                if not each.is_declaration and b"alwaysinline" in b" ".join(each.attributes):
+                    each.linkage = "available_externally"
+
+        library._optimize_final_module = mark_as_inlined
+        return super().compile_extra(function)
+
+
 def helper(function: _F) -> _F:
     """Make a function callable from compiled code, with exact floating point."""
-    return cast("_F", register_jitable(forceinline=True, error_model="numpy")(function))
+    return cast("_F", register_jitable(**_INLINED)(function))
+
+
+_INNER = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED = _INNER | {"forceinline": True, "pipeline_class": _InlineOnly}
 
 
 def routine(function: _F) -> _F:
     """A helper that is too large, or too seldom called, to be worth inlining."""
-    return cast("_F", register_jitable(error_model="numpy")(function))
+    return cast("_F", register_jitable(**_INNER)(function))
 
 
 def vectorised(function: _F) -> _F:
     """A routine whose floating-point operations may be reordered."""
-    return cast("_F", register_jitable(error_model="numpy", fastmath=_REORDER)(function))
+    return cast("_F", register_jitable(**_INNER, fastmath=_REORDER)(function))
 
 
 def kernel(function: _F) -> _F:
@@ -84,6 +109,18 @@ def _call(typing: Any, address: Any, arguments: Any) -> Any:
 
 call = cast("Callable[[int, tuple[Any, ...]], int]", _call)
 """Call the hook at an address. A struct may be passed as its address, unknown to the caller."""
+
+
+def from_address(kind: Any) -> Callable[[int], Any]:
+    """A compiled function from an address to the struct of this Numba type that is there."""
+
+    @intrinsic
+    def convert(typing: Any, address: Any) -> Any:
+        return kind(types.int64), lambda context, builder, _, args: builder.inttoptr(
+            args[0], context.get_value_type(kind)
+        )
+
+    return convert
 
 
 def pick(condition: bool, chosen: _T, other: _T) -> _T:

@@ -22,6 +22,7 @@ from typing import (
     get_type_hints,
     overload,
 )
+from weakref import WeakValueDictionary
 
 import numpy as np
 from llvmlite import ir
@@ -183,6 +184,7 @@ class Struct:
         self._words = np.zeros(sum(field.words for field in self._fields.values()), np.int64)
         self._owned: dict[str, Any] = {}
         self.address: int = self._words.ctypes.data
+        _LIVE[self.address] = self
         values = self._defaults | values
         if odd := values.keys() ^ self._fields.keys():
             raise TypeError(f"{type(self).__name__}: missing or unknown fields {sorted(odd)}")
@@ -192,6 +194,14 @@ class Struct:
     def replace(self, **changes: Any) -> Self:
         """A copy with its own scalars, which shares this one's arrays and structs."""
         return type(self)(**{name: getattr(self, name) for name in self._fields} | changes)
+
+
+_LIVE: WeakValueDictionary[int, Struct] = WeakValueDictionary()
+
+
+def struct_at(address: int) -> Struct:
+    """The struct that compiled code has passed to Python."""
+    return _LIVE[address]
 
 
 @register_model(_StructType)

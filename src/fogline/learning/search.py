@@ -17,7 +17,7 @@ def search(
     rng: np.random.Generator,
 ) -> Weights:
     """`costs` judges a round's candidates, one a row, all on the same draw of the problem."""
-    mean, deviation = start, np.full(len(start), spread)
+    mean, deviation, means = start, np.full(len(start), spread), []
     for number in range(rounds):
         steps = rng.standard_normal((population // 2, len(start))) * deviation
         candidates = mean + np.vstack([steps, -steps])
@@ -25,4 +25,5 @@ def search(
         # Measured from the old mean, the spread stays wide along a direction of steady progress.
         deviation = np.sqrt(0.6 * deviation**2 + 0.4 * ((best - mean) ** 2).mean(axis=0))
         mean = best.mean(axis=0)
-    return mean
+        means.append(mean)
+    return np.mean(means[-max(rounds // 4, 1) :], axis=0)  # each round's draw pulls its own way

@@ -72,6 +72,8 @@ def set_capacity(ledger: Ledger, number: int, capacity: int) -> None:
 def settle(ledger: Ledger, policy: Lender) -> None:
     """Fit the capacities, let the policy act, and fit them again."""
     prepare(ledger, policy)
+    if policy.ask:
+        sort_asking(ledger, policy)
     for at in range(policy.asking_count if policy.ask else 0):
         number = policy.asking[at]
         if ledger.devices[number].need:
@@ -81,13 +83,17 @@ def settle(ledger: Ledger, policy: Lender) -> None:
 
 @helper
 def prepare(ledger: Ledger, policy: Lender) -> None:
-    """Fit the capacities, and put the devices to ask about in order, the most urgent first."""
+    """Fit the capacities, before any policy is asked."""
     if ledger.may_have_excess:
         repay_excess(ledger)
     for at in range(ledger.news_count if policy.fit else 0):
         _fit(ledger, policy, ledger.news[(ledger.news_first + at) % len(ledger.news)])
-    asking = policy.asking
-    gap = policy.asking_count >> 1 if policy.ask else 0
+
+
+@helper
+def sort_asking(ledger: Ledger, policy: Lender) -> None:
+    """The most urgent first."""
+    asking, gap = policy.asking, policy.asking_count >> 1
     while gap:  # Shell's sort, which needs no memory
         for at in range(gap, policy.asking_count):
             number = asking[at]

@@ -23,7 +23,7 @@ class Hooks(Struct):
     """A policy as compiled code holds it: the addresses of its state and its functions."""
 
     state: int
-    choose: int  # (fleet, task, state) → machine
+    choose: int  # (fleet, task, state) → machine; 0 if the driver chooses
     placed: int = 0  # (fleet, task, state), once the task is on its machine
     finished: int = 0  # (fleet, task, state), when it leaves it; see `Task.outcome`
     uploaded: int = 0  # (fleet, task, state), when an upload may not have gone as declared
@@ -37,11 +37,13 @@ def admit(fleet: Fleet, now: float, kind: int, size: float) -> int:
     if ticket == NONE:
         ticket = fleet.issued
         fleet.issued += 1
+        fleet.tickets[ticket].deadline = fleet.tickets[ticket].drop_at = np.inf
     else:
         fleet.spare = fleet.tickets[ticket].next
     task, known = fleet.tickets[ticket], fleet.kinds[kind]
     task.arrival, task.size, task.kind, task.pool = now, size, kind, known.pool
-    task.declared, task.result_size, task.deadline, task.drop_at = -1.0, 0.0, np.inf, np.inf
+    task.declared = -1.0
+    task.number = fleet.admitted
     fleet.admitted += 1
     if known.declared:
         task.declared = task.estimate = known.estimate + known.per_byte * size
@@ -56,7 +58,10 @@ def admit(fleet: Fleet, now: float, kind: int, size: float) -> int:
 def describe(
     fleet: Fleet, task: Task, estimate: float, deadline: float, result_size: float
 ) -> None:
-    """What a new task may bring besides: its own estimate (or NaN), and a deadline in seconds."""
+    """What a new task may bring besides: its own estimate (or NaN), a deadline in seconds, a result.
+
+    A driver calls it for every task or for none.
+    """
     if estimate >= 0:
         task.declared = task.estimate = estimate
     task.result_size, task.deadline = result_size, task.arrival + deadline
@@ -135,6 +140,8 @@ def drop(fleet: Fleet, policy: Hooks, now: float, ticket: int) -> int:
     task.outcome = DROPPED
     if task.machine != NONE:
         return _release(fleet, policy, ticket)
+    if policy.finished and not policy.choose:  # an environment reports it; no machine had it
+        call(policy.finished, (fleet, task, policy.state))
     _retire(fleet, ticket)
     return NONE
 

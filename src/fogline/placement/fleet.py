@@ -3,7 +3,10 @@
 This is all that a policy sees. It holds no run time of a task that has not ended.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fogline.compiled.chance import Chance, chance_from
 from fogline.compiled.functions import helper
@@ -30,6 +33,7 @@ BARRED = (1 << 63) - 1
 class Task(Row):
     """A task from its arrival to its end. Its place in `Fleet.tickets` is its ticket."""
 
+    number: int  # from 0, in the order of arrival
     arrival: float
     size: float  # bytes
     kind: int
@@ -44,6 +48,7 @@ class Task(Row):
     upload_from: float  # when it expects the machine to be up and the link to be free
     upload: float  # expected seconds, on its machine
     run: float  # and, once each is over, the true ones
+    reply: float  # the time that its answer took
     outcome: int
     next: int  # the ticket behind it in its machine's queue, or among the spare ones
 
@@ -126,7 +131,7 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
     count, slots = len(site.names), int(site.slots.sum())
     declared = [runtime or Distribution() for runtime in site.kinds.runtimes]
 
-    def scannable(values: Floats) -> Floats:
+    def scannable(values: NDArray[Any]) -> NDArray[Any]:
         return padded(values)[:count]  # the last block of a scan reads past the end
 
     return Fleet(
@@ -137,17 +142,17 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         takes=site.pools,
         boots=bool(site.boot.any()),
         chance=chance_from(rng),
-        slots=site.slots.copy(),
+        slots=padded(site.slots, 1)[:count],
         speed=site.speed.copy(),
         bandwidth=site.bandwidth.copy(),
         boot=scannable(site.boot),
-        tasks=np.zeros(count, np.int64),
+        tasks=scannable(np.zeros(count, np.int64)),
         sleeps_at=scannable(np.where(np.isinf(site.idle_timeout), np.inf, -np.inf)),
         link_free=scannable(np.zeros(count)),
         slot_free=scannable(np.zeros(count)),
         seconds_per_byte=scannable(8 / site.bandwidth),
         slowness=scannable(1 / site.speed),
-        scores=np.zeros(count),
+        scores=scannable(np.zeros(count)),
         machines=rows(
             Machine,
             count,

@@ -50,29 +50,27 @@ def new_tally(tasks: int, span: float, keep_log: bool) -> Tally:
 
 
 @helper
-def note_start(tally: Tally, number: int, start: float) -> None:
+def note_start(tally: Tally, task: Task, start: float) -> None:
     if len(tally.log):
-        tally.log[number].start = start
+        tally.log[task.number].start = start
 
 
 @helper
-def note_end(
-    tally: Tally, number: int, task: Task, now: float, parts: tuple[float, float, float]
-) -> None:
+def note_end(tally: Tally, task: Task, now: float, parts: tuple[float, float, float]) -> None:
     add(tally.delays, now - task.arrival)
     boot, upload, run = parts
     tally.boot += boot
     tally.upload += upload
     tally.run += run
     if len(tally.log):
-        entry = tally.log[number]
+        entry = tally.log[task.number]
         entry.machine, entry.arrival, entry.finish = task.machine, task.arrival, now
 
 
 @helper
-def note_drop(tally: Tally, number: int, task: Task) -> None:
+def note_drop(tally: Tally, task: Task) -> None:
     if len(tally.log):
-        entry = tally.log[number]
+        entry = tally.log[task.number]
         entry.machine, entry.arrival, entry.start, entry.finish = (
             task.machine,
             task.arrival,

@@ -26,7 +26,7 @@ class Curve:
     gamma: float
     points: list[Point] = field(default_factory=list)
     best: Trained | None = None  # the learner as it was at the check with the greatest reward
-    _best_reward: float = -1.0
+    _best_reward: float = float("-inf")
     _sums: tuple[float, ...] = (0, 0, 0, 0, 0)
 
     def note_greedy(self, site: Site, tasks: Batch, seed: int) -> None:

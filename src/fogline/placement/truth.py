@@ -16,7 +16,6 @@ from fogline.scenario.workload import Batch
 class Truth(Row):
     """What is true of the task that holds the same ticket in the core, on its latest machine."""
 
-    number: int
     runtime: float  # at speed 1
     boot: float
     upload_from: float

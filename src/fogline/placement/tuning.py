@@ -28,14 +28,16 @@ class Trial:
     site: Site
     settings: Placement
     batches: list[Batch]
+    price: float
 
     def cost(self, weights: Floats, progress: Progress = lambda _: None) -> float:
-        """The mean delay, plus the awake time for each task at beta's price, plus missed deadlines."""
+        """The mean delay, plus the awake time for each task at the price, plus missed deadlines."""
         count = sum(len(batch.arrival) for batch in self.batches)
         state = new_adaptive(self.site, self.settings, weights)
+        state.scorer.price = self.price
         run = Simulation(self.site, POLICY, state, np.random.default_rng(0), count)
         figures = run.run(self.batches, progress).figures
-        awake = price_of(self.settings.beta) * figures["machine_hours"] * 3600 / count
+        awake = self.price * figures["machine_hours"] * 3600 / count
         return float(np.nan_to_num(figures["mean_delay"]) + awake) * (
             1 + 10 * figures.get("missed", 0)
         )
@@ -49,12 +51,16 @@ def tune(
     A trace trains on its first half and is checked on its second. Unless the new weights are the
     better there, the shipped ones are kept.
     """
+    price = price_of(settings.beta)
     steady = settings.model_copy(update={"target": None})
 
     def trial(purpose: str, is_check: bool) -> Trial:
         if not workload.trace:
             return Trial(
-                site, steady, list(workload.batches(seed, purpose, TASKS * (1 + 3 * is_check)))
+                site,
+                steady,
+                list(workload.batches(seed, purpose, TASKS * (1 + 3 * is_check))),
+                price,
             )
         half = workload.count // 2
         part = (
@@ -62,7 +68,7 @@ def tune(
             if is_check
             else workload.part(0, max(min(half, 2 * TASKS), 1))
         )
-        return Trial(site, steady, list(part.batches(seed, purpose)))
+        return Trial(site, steady, list(part.batches(seed, purpose)), price)
 
     def costs(candidates: Floats, number: int) -> list[float]:
         this = trial(f"tuning {number}", False)

@@ -17,7 +17,7 @@ from fogline.placement.tally import note_drop, note_end, note_start, sample_awak
 from fogline.placement.truth import Rough, World
 from fogline.scenario.outages import FAILS, IS_NOTICED
 
-_LATEST = float(np.finfo(np.float64).max)
+LATEST = float(np.finfo(np.float64).max)
 
 
 @kernel
@@ -37,7 +37,7 @@ def _play(world: World, rough: Rough | None, first: int, last: int, drain: bool)
     Returns how far it got, which is short of `last` only if the policy chose wrongly.
     """
     for index in range(first, last + drain):
-        now = world.arrival[index] if index < last else _LATEST
+        now = world.arrival[index] if index < last else LATEST
         if not catch_up(world, rough, now):
             return index - 1
         if index == last:
@@ -51,7 +51,10 @@ def _play(world: World, rough: Rough | None, first: int, last: int, drain: bool)
 
 @helper
 def catch_up(world: World, rough: Rough | None, now: float) -> bool:
-    """Play all that happens up to `now`. At one instant ends come first, then outages."""
+    """Play all that happens up to `now`. At one instant ends come first, then outages.
+
+    It stops short, with False, if the policy chose wrongly or the driver has tasks to place again.
+    """
     while True:
         until = now
         if rough is not None and rough.next_mishap < len(rough.mishaps):
@@ -62,7 +65,7 @@ def catch_up(world: World, rough: Rough | None, now: float) -> bool:
             return True
         if rough.next_mishap == len(rough.mishaps) or rough.mishaps[rough.next_mishap].time > now:
             return True
-        if now == _LATEST and world.fleet.ended == world.fleet.admitted:
+        if now == LATEST and world.fleet.ended == world.fleet.admitted:
             return True
         if not _next_mishap(world, rough):
             return False
@@ -73,8 +76,7 @@ def arrive(world: World, rough: Rough | None, index: int) -> int:
     """Tell the core of one of the batch's tasks. Returns its ticket."""
     fleet = world.fleet
     ticket = admit(fleet, world.arrival[index], world.kind[index], world.size[index])
-    truth = world.truths[ticket]
-    truth.number, truth.runtime = fleet.admitted - 1, world.runtime[index]
+    world.truths[ticket].runtime = world.runtime[index]
     if rough is not None:
         estimate = rough.estimate[index] if len(rough.estimate) else np.nan
         deadline = rough.deadline[index] if len(rough.deadline) else np.inf
@@ -86,7 +88,7 @@ def arrive(world: World, rough: Rough | None, index: int) -> int:
 @helper
 def _place(world: World, rough: Rough | None, ticket: int) -> bool:
     task = world.fleet.tickets[ticket]
-    if rough is not None and not world.fleet.pool_size[task.pool]:
+    if rough is not None and not (world.fleet.pool_size[task.pool] and world.policy.choose):
         add_homeless(world.fleet, ticket)
         return True
     choice = decide(world.fleet, world.policy, task)
@@ -110,7 +112,8 @@ def send(world: World, rough: Rough | None, ticket: int, machine: int) -> None:
             rough.drift, link, host.bandwidth, truth.upload_from, 8 * task.size
         )
     if not fleet.reserved:
-        host.link_free = max(min(truth.upload_from + truth.upload, task.drop_at), host.link_free)
+        ends = truth.upload_from + truth.upload
+        host.link_free = ends if rough is None else max(min(ends, task.drop_at), host.link_free)
     assign(fleet, world.policy, ticket, machine)
     if rough is not None and rough.conditions[machine].is_down:
         return  # nobody knows yet, and the task is lost
@@ -127,7 +130,7 @@ def _start(world: World, rough: Rough | None, ticket: int, event: int) -> None:
         schedule(world.agenda, event, start + truth.run)
     else:
         start = _start_roughly(world, rough, ticket, event)
-    note_start(world.tally, truth.number, start)
+    note_start(world.tally, fleet.tickets[ticket], start)
 
 
 @routine
@@ -173,16 +176,15 @@ def _next_event(world: World, rough: Rough | None) -> None:
         rough is not None
         and max(now, rough.attempts[ticket].start + truth.run) + reply > task.drop_at
     ):
-        note_drop(world.tally, truth.number, task)
+        note_drop(world.tally, task)
         heir = drop(fleet, world.policy, now, ticket)
     else:
         if rough is not None:
+            task.reply = reply
             world.tally.reply += reply
             world.tally.late += now + reply > task.deadline
             world.tally.last_finish = max(world.tally.last_finish, now + reply)
-        note_end(
-            world.tally, truth.number, task, now + reply, (truth.boot, truth.upload, truth.run)
-        )
+        note_end(world.tally, task, now + reply, (truth.boot, truth.upload, truth.run))
         heir = finish(fleet, world.policy, now, ticket, truth.run)
     if heir == NONE:
         cancel(agenda, event)
@@ -222,9 +224,9 @@ def _next_mishap(world: World, rough: Rough) -> bool:
         task = fleet.tickets[ticket]
         following = task.next
         if task.drop_at <= now:
-            note_drop(world.tally, world.truths[ticket].number, task)
+            note_drop(world.tally, task)
             drop(fleet, world.policy, now, ticket)
         elif not _place(world, rough, ticket):
             return False
         ticket = following
-    return True
+    return world.policy.choose != 0 or fleet.homeless == NONE

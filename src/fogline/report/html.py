@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -11,11 +12,24 @@ import jinja2
 from fogline import __version__
 from fogline.report.page import Page
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
 
 def render(page: Page) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(page=page, plotly=_packed_plotly(), version=__version__)
+    about = json.dumps(page.about, indent=1, ensure_ascii=False)[:200_000]
+    return _TEMPLATES.get_template("page.html").render(
+        page=page, plotly=_packed_plotly(), version=__version__, about=about
+    )
+
+
+def render_tables(page: Page) -> str:
+    """The tables and verdicts alone, for a notebook."""
+    return _TEMPLATES.get_template("tables.html").render(sections=page.sections)
 
 
 @cache

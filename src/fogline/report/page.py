@@ -36,7 +36,14 @@ class Section:
 class Page:
     title: str
     sections: Sequence[Section]
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
+    about: dict[str, Any] = field(default_factory=dict)  # what made it
+
+    def charts(self) -> dict[str, Chart]:
+        """By title; where two share one, their sections' titles tell them apart."""
+        every = [(section, chart) for section in self.sections for chart in section.charts]
+        titles = [chart.title for _, chart in every]
+        return {f"{s.title}: " * (titles.count(c.title) > 1) + c.title: c for s, c in every}
 
 
 def summary_section(results: Results, charts: Sequence[Chart] = ()) -> Section:

@@ -96,7 +96,7 @@ def _distributions(results: PlacementResults, colours: Mapping[str, str]) -> Cha
 
 def _breakdown(results: PlacementResults) -> Chart:
     ranked = results.summary.fill_null(0).sort("mean_delay", maintain_order=True)
-    parts = {
+    parts: dict[str, pl.Series] = {
         part: ranked[part]
         for part in ("boot", "upload", "wait", "run", "reply")
         if part in ranked.columns

@@ -1,7 +1,7 @@
 """The figures that runs report, how they are written, and how sure their means are."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,3 +67,18 @@ def mean_by(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """Group means. Polars' own adds in an order that varies, and so would their last digits."""
     groups = table.group_by(keys, maintain_order=True).agg(pl.all().sort())
     return groups.with_columns(pl.exclude(keys).list.mean())
+
+
+def means_and_margins(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """For each group, every other column's mean and, as NAME_margin, half its 95% interval."""
+    groups = table.group_by(keys, maintain_order=True).agg(
+        pl.all().cast(pl.Float64).fill_null(math.nan)
+    )
+    columns = []
+    for samples in groups.drop(keys):
+        each = [values.to_numpy() for values in samples]
+        columns.append(
+            pl.Series(samples.name, [v.mean() if np.ptp(v) else v[0] for v in each], pl.Float64)
+        )
+        columns.append(pl.Series(f"{samples.name}_margin", list(map(margin, each)), pl.Float64))
+    return groups.select(keys).hstack(columns).fill_nan(None)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fogline.results.figures import Measure, margin
+from fogline.results.figures import Measure, margin, means_and_margins
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,7 @@ class Results:
     @cached_property
     def summary(self) -> pl.DataFrame:
         """A row for each policy: means over seeds, and as KEY_margin half their 95% intervals."""
-        rows = []
-        for policy, samples in self._samples.items():
-            row: dict[str, Any] = {"policy": policy}
-            for key, values in samples.items():
-                mean = values.mean() if np.ptp(values) else values[0]
-                row |= {key: float(mean), f"{key}_margin": margin(values)}
-            rows.append(row)
-        floats = dict.fromkeys(list(rows[0])[1:], pl.Float64)
-        return pl.DataFrame(rows, schema_overrides=floats).fill_nan(None)
+        return means_and_margins(self.runs.drop("seed"), ["policy"])
 
     def to_json(self) -> dict[str, Any]:
         policies = {}

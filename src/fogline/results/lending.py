@@ -10,6 +10,7 @@ from fogline.results.figures import Measure, span
 from fogline.results.half import Results
 
 UNMET = Measure("unmet", "unmet need", "%")
+RATE_CHANGES = Measure("rate_changes", "rate changes")
 SBM = Measure("sbm", "SBM", more_is_better=True, digits=4)
 
 
@@ -20,7 +21,7 @@ class LendingResults(Results):
         UNMET,
         Measure("given_up", "given up", "%"),
         SBM,
-        Measure("rate_changes", "rate changes"),
+        RATE_CHANGES,
     )
     contested: ClassVar[dict[str, str]] = {"unmet": "Least unmet need"}
 

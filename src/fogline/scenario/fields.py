@@ -78,8 +78,8 @@ def _whole_rate(value: Any) -> int:
 
 
 def _beside_the_scenario(file: Path, info: ValidationInfo) -> Path:
-    path = (info.context or {}).get("folder", Path()) / os.path.expanduser(file)  # noqa: PTH111 (Path's raises)
-    if not os.path.exists(path):  # noqa: PTH110
+    path = (info.context or {}).get("folder", Path()) / os.path.expanduser(file)
+    if not os.path.exists(path):
         raise ValueError(f"there is no file {printable(str(path))}.")
     return path
 

@@ -1,6 +1,5 @@
 """From a file, a built-in's name or a dictionary, with overrides, to a checked scenario."""
 
-import copy
 import os
 import re
 import tomllib
@@ -28,7 +27,7 @@ _SECTIONS = ("placement", "tasks", "lending", "emergencies", "outages", "learnin
 def load_scenario(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
     """Read and check a scenario. `overrides` maps dotted keys to the values that they take."""
     if isinstance(source, Mapping):
-        name, folder, document = "scenario", Path(), copy.deepcopy(dict(source))
+        name, folder, document = "scenario", Path(), plain_values(source)
     elif not isinstance(source, str | os.PathLike | None):
         raise InputError(
             f"{quote(source)} is not a scenario: a file, a built-in's name or a dictionary."
@@ -40,21 +39,40 @@ def load_scenario(source: Source = None, overrides: Mapping[str, Any] | None = N
     if not isinstance(overrides, Mapping | None):
         raise InputError('`set` is a dictionary, like {"placement.beta": 0.8}.')
     for key, value in _flattened(overrides or {}):
-        _override(document, key, copy.deepcopy(value))
+        _override(document, key, plain_values(value))
     try:
         scenario = Scenario.model_validate(document, context={"folder": folder})
     except ValidationError as error:
         problems = [f"{name}: {_explain(problem)}" for problem in error.errors()[:_MOST_PROBLEMS]]
         raise InputError("\n".join(problems)) from None
-    scenario._name = name
+    scenario._name, scenario._document, scenario._folder = name, plain_values(document), folder
     return scenario
+
+
+def plain_values(value: Any) -> Any:
+    """A copy that holds only what JSON can: NumPy's numbers become Python's, and paths text."""
+    if isinstance(value, Mapping):
+        return {key: plain_values(each) for key, each in value.items() if each is not None}
+    if isinstance(value, list | tuple):
+        return list(map(plain_values, value))
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return value if isinstance(value, str | int | float | list | None) else str(value)
+
+
+def parse_values(text: str) -> tuple[str, list[Any]]:
+    """Split "KEY=A,B,C". Values that hold commas themselves must be TOML."""
+    key, _, values = text.partition("=")
+    key, whole = parse_override(f"{key}=[{values}]" if values else text)
+    if isinstance(whole, list):
+        return key, whole
+    return key, [parse_override(f"{key}={value}")[1] for value in values.split(",")]
 
 
 def parse_override(text: str) -> tuple[str, Any]:
     """Split "KEY=VALUE". The value is TOML if it can be, and else text, so "5 s" needs no quotes."""
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
-        raise InputError(f"--set {quote(text)}: write KEY=VALUE, like placement.beta=0.8.")
+        raise InputError(f"{quote(text)}: write KEY=VALUE, like placement.beta=0.8.")
     try:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
     except (ValueError, RecursionError):

@@ -1,5 +1,6 @@
 """A whole scenario: a placement half, a lending half, or both."""
 
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -40,6 +41,18 @@ class Scenario(Section):
     emergencies: Emergencies | None = None
 
     _name: str = PrivateAttr("scenario")
+    _document: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _folder: Path = PrivateAttr(Path())
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """As it was written, with its overrides."""
+        return self._document
+
+    @property
+    def folder(self) -> Path:
+        """What the document's paths are relative to."""
+        return self._folder
 
     @property
     def name(self) -> str:

@@ -76,6 +76,9 @@ def draw_site(scenario: Scenario, kinds: Kinds, seed: int) -> Site:
     bandwidth = Mixture([_declared(each.bandwidth) for each in groups]).draw(
         stream(seed, "links"), group
     )
+    # Machines of one entry are numbered from the fastest link down, so that a number means much
+    # the same on every seed, and an agent can learn it.
+    bandwidth = bandwidth[np.lexsort((-bandwidth, group))]
     timeouts = [np.inf if each.always_on else scenario.placement.idle_timeout for each in groups]
     pool_of, pools = _pools(scenario, kinds)
     return Site(

@@ -1,10 +1,11 @@
 """The main job: policies side by side on the same events."""
 
+import json
 import logging
 import operator
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,11 +14,12 @@ import polars as pl
 from fogline import __version__
 from fogline.errors import InputError
 from fogline.files import whole_files
-from fogline.learning.policy_file import Trained
+from fogline.own.definition import load
 from fogline.report import lending as lending_report
 from fogline.report import placement as placement_report
 from fogline.report.html import render
 from fogline.report.page import Page
+from fogline.report.shown import Shown
 from fogline.results.half import Results
 from fogline.results.lending import LendingResults
 from fogline.results.placement import PlacementResults
@@ -41,9 +43,11 @@ _R = TypeVar("_R", bound=Results)
 _log = logging.getLogger("fogline")
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Shown):
     scenario: str
+    document: dict[str, Any]
+    """The scenario as it was run, which `compare` takes again."""
     halves: list[Results]
     notes: list[str]
 
@@ -65,31 +69,46 @@ class Comparison:
         """A row for each policy and seed."""
         return self._joined([half.runs for half in self.halves])
 
+    @property
+    def about(self) -> dict[str, Any]:
+        """What made these results."""
+        seeds = self.halves[0].seeds
+        return {
+            "scenario": self.scenario,
+            "document": self.document,
+            "seeds": seeds,
+            "version": __version__,
+        }
+
     def to_json(self) -> dict[str, Any]:
         """What `fogline compare --json` prints."""
-        about = {"scenario": self.scenario, "seeds": self.halves[0].seeds, "version": __version__}
         return (
-            {half.decision: half.to_json() for half in self.halves} | about | {"notes": self.notes}
+            {half.decision: half.to_json() for half in self.halves}
+            | self.about
+            | {"notes": self.notes}
         )
 
     def page(self) -> Page:
         sections = [each for half in self.halves for each in _SECTIONS[half.decision](half)]
-        return Page(Path(self.scenario).name, sections, self.notes)
-
-    def write_report(self, path: str | os.PathLike[str]) -> None:
-        with whole_files(Path(path)) as (draft,):
-            draft.write_bytes(render(self.page()).encode())
+        return Page(Path(self.scenario).name, sections, self.notes, self.about)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write report.html, summary.csv and, if logs were kept, tasks.parquet and rates.parquet."""
+        """Write report.html, summary.csv, runs.csv, results.json and any logs: tasks.parquet and rates.parquet."""
         kept = {_LOGS[half.decision]: half.log for half in self.halves if half.log is not None}
-        paths = [Path(folder, name) for name in ("report.html", "summary.csv", *kept)]
-        with whole_files(*paths) as (report, summary, *drafts):
+        paths = [
+            Path(folder, name)
+            for name in ("report.html", "summary.csv", "runs.csv", "results.json", *kept)
+        ]
+        with whole_files(*paths) as (report, summary, runs, results, *drafts):
             report.write_bytes(render(self.page()).encode())
             summary.write_bytes(inert(self.summary).write_csv().encode())
+            runs.write_bytes(inert(self.runs).write_csv().encode())
+            results.write_bytes(json.dumps(self.to_json(), indent=1).encode())
             for draft, log in zip(drafts, kept.values(), strict=True):
                 with draft.open("wb") as file:
-                    log.write_parquet(file, compression="snappy")
+                    log.write_parquet(
+                        file, compression="snappy", metadata={"fogline": json.dumps(self.about)}
+                    )
         for name in _LOGS.values():
             if name not in kept and Path(folder, name).exists():
                 _log.warning(f"{Path(folder, name)} is left from an earlier run.")
@@ -118,6 +137,7 @@ def compare(
     seeds: int | Iterable[int] = 5,
     set: Mapping[str, Any] | None = None,
     log: bool = False,
+    reward: Callable[..., float] | str | None = None,
     threads: int | None = None,
     progress: bool = False,
 ) -> Comparison:
@@ -125,22 +145,18 @@ def compare(
 
     Args:
         scenario: A TOML file, a built-in's name, or a dictionary. None is the built-in city.
-        policies: Names, policy files, or what `train` returns. None is every built-in policy.
+        policies: Names, policy files, your own policies, or what `train` returns. None is every built-in policy.
         seeds: How many, counting from 0, or the seeds themselves.
         set: Values for dotted keys of the scenario, like {"placement.beta": 0.8}.
         log: Whether to keep a row for each task and each change of a rate.
+        reward: `reward(fleet, task, delay)`, for the placement learners in place of the paper's.
         threads: The default is one for each core. Results do not depend on it.
         progress: Whether to show progress on standard error.
     """
     runner, chosen_seeds = Runner(threads, progress), seed_list(seeds)
     loaded = load_scenario(scenario, set)
-    named = [policies] if isinstance(policies, str | os.PathLike | Trained) else policies
-    fields = entrants(() if named is None else named, decisions_of(loaded))
-    if named is not None and not any(fields.values()):
-        raise InputError("Name at least one policy, or give None for all.")
-    inputs = read_inputs(loaded)
-    studies = [STUDIES[half](inputs) for half, field in fields.items() if field or named is None]
-    fields = {each.decision: fields[each.decision] or each.everyone() for each in studies}
+    studies, fields, is_serial = open_studies(loaded, policies, reward)
+    runner = replace(runner, threads=1) if is_serial else runner
     jobs = [each.jobs(fields[each.decision], chosen_seeds, log) for each in studies]
     done = iter(
         runner.run("Simulating", [job for some in jobs for job in some], _to_compile(fields))
@@ -148,10 +164,34 @@ def compare(
     halves = [
         each.results([next(done) for _ in some]) for each, some in zip(studies, jobs, strict=True)
     ]
-    return Comparison(loaded.name, halves, [note for each in studies for note in each.notes])
+    return Comparison(
+        loaded.name, loaded.document, halves, [note for each in studies for note in each.notes]
+    )
 
 
-def _to_compile(fields: Mapping[str, list[Entrant]]) -> list[str]:
+def open_studies(
+    scenario: Scenario, policies: Any, reward: Any = None
+) -> tuple[list[Study], dict[str, list[Entrant]], bool]:
+    """The halves that are to run, their policies, and whether the runs must take turns.
+
+    They must if plain Python takes part, which gains nothing from threads and may not be safe on them.
+    """
+    named = (
+        policies
+        if policies is None or (isinstance(policies, Iterable) and not isinstance(policies, str))
+        else [policies]
+    )
+    fields = entrants(() if named is None else named, decisions_of(scenario))
+    if named is not None and not any(fields.values()):
+        raise InputError("Name at least one policy, or give None for all.")
+    inputs, reward = read_inputs(scenario), load(reward) if isinstance(reward, str) else reward
+    studies = [STUDIES[half](inputs) for half, field in fields.items() if field or named is None]
+    fields = {each.decision: fields[each.decision] or each.everyone() for each in studies}
+    plain = [each.introduce(fields[each.decision], reward) for each in studies]
+    return studies, fields, any(plain)
+
+
+def _to_compile(fields: dict[str, list[Entrant]]) -> list[str]:
     """What a second process can compile, in the order opposite to that in which jobs need it."""
     return [
         f"{decision}:{each.policy}"

@@ -1,9 +1,12 @@
 """From what users write after --policy to the policies that enter each half of a comparison."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+from fogline.own.definition import OwnPolicy, is_reference, load
 
 import fogline.lending.policies.baselines  # isort: skip  (each registers its policies, in order)
 import fogline.lending.policies.adaptive
@@ -17,9 +20,13 @@ from fogline.lending.policies.q_learning import POLICY as Q_LEARNING
 from fogline.placement.policies.base import HEURISTICS as PLACEMENT_HEURISTICS
 from fogline.placement.policies.learners import LEARNERS as PLACEMENT_LEARNERS
 
-Named = str | os.PathLike[str] | Trained
+Named = str | os.PathLike[str] | Trained | OwnPolicy
+_UNDECORATED = "decorate it with @fogline.placement_policy or @fogline.lending_policy."
 UNTRAINED = "-untrained"
-HEURISTICS = {"placement": PLACEMENT_HEURISTICS, "lending": LENDING_HEURISTICS}
+HEURISTICS: dict[str, Mapping[str, Any]] = {
+    "placement": PLACEMENT_HEURISTICS,
+    "lending": LENDING_HEURISTICS,
+}
 LEARNERS = {"placement": list(PLACEMENT_LEARNERS), "lending": [Q_LEARNING.name]}
 
 
@@ -29,10 +36,11 @@ class Entrant:
     policy: str
     learns: bool = False
     trained: Trained | None = None
+    own: OwnPolicy | None = None
 
 
 def names(decision: str) -> list[str]:
-    return [*HEURISTICS[decision], *LEARNERS[decision]]  # type: ignore[misc]
+    return [*HEURISTICS[decision], *LEARNERS[decision]]
 
 
 def plain(name: str) -> str:
@@ -52,7 +60,7 @@ def entrants(named: Iterable[Named], decisions: Iterable[str]) -> dict[str, list
         for decision in found.keys() & fields.keys():
             entrant, field = found[decision], fields[decision]
             label, copies = entrant.label, 1
-            while isinstance(each, Trained) and label in field:
+            while label in field and (entrant.own or field[label].own or isinstance(each, Trained)):
                 copies += 1
                 label = f"{entrant.label}-{copies}"
             field[label] = replace(entrant, label=label)
@@ -62,6 +70,10 @@ def entrants(named: Iterable[Named], decisions: Iterable[str]) -> dict[str, list
 def _entrants(named: Named) -> dict[str, Entrant]:
     if isinstance(named, Trained):
         return _trained(f"{named.policy}-trained", named)
+    if isinstance(named, OwnPolicy):
+        return {named.decision: Entrant(named.name, "", own=named)}
+    if callable(named):
+        raise InputError(f"{getattr(named, '__name__', named)}: {_UNDECORATED}")
     if not isinstance(named, str | os.PathLike):
         raise InputError(f"{quote(named)} is not a policy's name, a file, or a trained policy.")
     given = os.fspath(named)
@@ -73,7 +85,17 @@ def _entrants(named: Named) -> dict[str, Entrant]:
             found[decision] = Entrant(name, name.removesuffix(UNTRAINED))
     if found:
         return found
-    if os.path.isfile(given):  # noqa: PTH113 (Path's raises on a long name)
+    if (
+        is_reference(given)
+        and "+" not in given.rpartition(":")[2]
+        and os.path.isfile(given.rpartition(":")[0])
+    ):
+        if not isinstance(own := load(given), OwnPolicy):
+            raise InputError(f"{given}: {_UNDECORATED}")
+        return _entrants(own.named(given.rpartition(":")[2]))
+    if given.endswith(".py"):
+        raise InputError(f"{given}: name the policy in it, as {given}:my_policy.")
+    if os.path.isfile(given):
         return _trained(given, Trained.load(given))
     if given.count("+") == 1:
         sides = dict(zip(("lending", "placement"), map(_entrants, given.split("+")), strict=True))

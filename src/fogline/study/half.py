@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from fogline.compiled.structs import Struct
 from fogline.learning.policy_file import Trained
+from fogline.own.binding import Binding
 from fogline.results.half import Results
 from fogline.scenario.inputs import Inputs
 from fogline.study.entrants import Entrant, entrants, names
@@ -18,13 +20,24 @@ _log = logging.getLogger("fogline")
 class Study:
     decision: ClassVar[str]
 
-    def __init__(self, inputs: Inputs) -> None:
-        self.scenario = inputs.scenario
+    def __init__(self, inputs: Inputs, level: int = logging.WARNING) -> None:
+        self.scenario, self._level = inputs.scenario, level
         self.notes: list[str] = []
 
     def everyone(self) -> list[Entrant]:
         """Those who enter when no policy is named."""
         return entrants(names(self.decision), [self.decision])[self.decision]
+
+    def introduce(self, field: Sequence[Entrant], reward: Any = None) -> bool:
+        """Compile users' own functions, and say how each runs. Gives whether any is plain Python."""
+        bindings = [self.bind(each, 0)[0] for each in field if each.own]
+        for binding in bindings:
+            binding.announce()
+        return any(binding.why_plain for binding in bindings)
+
+    def bind(self, entrant: Entrant, seed: int) -> tuple[Binding, Any, Struct]:
+        """A user's own policy for one run: its binding, the policy, and its state."""
+        raise NotImplementedError
 
     def jobs(
         self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool
@@ -42,7 +55,7 @@ class Study:
     def note(self, *notes: str) -> None:
         for note in notes:
             self.notes.append(note)
-            _log.warning(note)
+            _log.log(self._level, note)
 
 
 def stacked(parts: Iterable[Mapping[str, object]]) -> pl.DataFrame:

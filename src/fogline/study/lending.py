@@ -1,19 +1,24 @@
 """Running a scenario's lending half: each policy on each seed, gathered into results."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
 from fogline.compiled.slices import Progress
+from fogline.compiled.structs import Struct
 from fogline.learning.policy_file import Trained
+from fogline.lending.books import new_ledger
 from fogline.lending.policies.base import HEURISTICS
 from fogline.lending.policies.q_learning import MAX_CELLS, POLICY, Learner, table_widths
 from fogline.lending.simulation import Outcome, Simulation
 from fogline.lending.training import Point, learn_online, train, training_size
+from fogline.own.binding import Binding
 from fogline.results.figures import mean_by
 from fogline.results.lending import SBM, UNMET, LendingResults
 from fogline.scenario.distributions import stream
@@ -40,8 +45,8 @@ class Run:
 class LendingStudy(Study):
     decision = "lending"
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs)
+    def __init__(self, inputs: Inputs, level: int = logging.WARNING) -> None:
+        super().__init__(inputs, level)
         assert inputs.alarms is not None
         self.alarms, self.city, self.options = (
             inputs.alarms,
@@ -54,6 +59,14 @@ class LendingStudy(Study):
     def events(self, seed: int) -> Events:
         with self._drawing:
             return self._events(0 if self.alarms.logged else seed)
+
+    def bind(self, entrant: Entrant, seed: int) -> tuple[Binding, Any, Struct]:
+        assert entrant.own is not None
+        binding, ledger = (
+            Binding(entrant.label, self.city.names),
+            new_ledger(self.city, stream(seed, "policy")),
+        )
+        return binding, *binding.policy(entrant.own, ledger)
 
     def everyone(self) -> list[Entrant]:
         if table_widths(self.city).sum() <= MAX_CELLS:
@@ -119,7 +132,10 @@ class LendingStudy(Study):
         self, entrant: Entrant, seed: int, keep_log: bool, history: int, progress: Progress
     ) -> Run:
         is_online, points = entrant.learns and bool(self.alarms.logged), []
-        if entrant.trained:
+        binding, state = Binding(entrant.label), cast("Struct | None", None)
+        if entrant.own:
+            binding, policy, state = self.bind(entrant, seed)
+        elif entrant.trained:
             policy, state = POLICY, Learner.restored(entrant.trained, self.city).frozen()
         elif entrant.policy == POLICY.name:
             policy, learner = POLICY, Learner(self.city, self.options)
@@ -128,14 +144,16 @@ class LendingStudy(Study):
             state = learner.learning(self.options.explore_steps) if is_online else learner.frozen()
         else:
             policy = HEURISTICS[entrant.policy]
-            state = policy.new_state and policy.new_state(self.city)  # type: ignore[assignment]
+            state = policy.new_state and policy.new_state(self.city)
         events = self.events(seed)
         run = Simulation(
             self.city, events, policy, state, stream(seed, "lenders"), keep_log, history
         )
         if is_online:
             points = learn_online(run, events, progress)
-        return Run(entrant.label, seed, run.run(progress), points, events.spells, run.ledger.now)
+        with binding.watching(progress) as watched:
+            outcome = run.run(watched)
+        return Run(entrant.label, seed, outcome, points, events.spells, run.ledger.now)
 
     def _loans_of(self, run: Run) -> pl.DataFrame:
         """From a loan's changes to the spells in which it stood at one rate."""

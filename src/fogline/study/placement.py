@@ -1,8 +1,10 @@
 """Running a scenario's placement half: each policy on each seed, gathered into results."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,7 +13,10 @@ from fogline.compiled.slices import Progress
 from fogline.compiled.structs import Struct
 from fogline.errors import InputError
 from fogline.learning.policy_file import Trained
+from fogline.own.binding import Binding
+from fogline.own.compiling import REWARD_PLACEMENT
 from fogline.placement.demand import Demand
+from fogline.placement.fleet import new_fleet
 from fogline.placement.policies.adaptive.policy import POLICY as ADAPTIVE
 from fogline.placement.policies.adaptive.policy import new_adaptive, shipped_weights
 from fogline.placement.policies.base import HEURISTICS, Policy
@@ -54,8 +59,9 @@ class Run:
 class PlacementStudy(Study):
     decision = "placement"
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs)
+    def __init__(self, inputs: Inputs, level: int = logging.WARNING) -> None:
+        super().__init__(inputs, level)
+        self._reward: Any = None
         assert inputs.workload is not None
         self.workload, self.settings = inputs.workload, self.scenario.placement
         self.machines = [name for group in self.scenario.machines for name in group.names]
@@ -70,6 +76,18 @@ class PlacementStudy(Study):
         return (
             replace(site, mishaps=self.failures.mishaps(seed, purpose)) if self.failures else site
         )
+
+    def introduce(self, field: Sequence[Entrant], reward: Any = None) -> bool:
+        binding, self._reward = Binding("The reward"), reward
+        if reward:
+            binding.callback(REWARD_PLACEMENT, reward)
+            binding.announce()
+        return super().introduce(field) or bool(binding.why_plain)
+
+    def bind(self, entrant: Entrant, seed: int) -> tuple[Binding, Any, Struct]:
+        assert entrant.own is not None
+        binding, fleet = Binding(entrant.label), new_fleet(self.site(seed), stream(seed, "policy"))
+        return binding, *binding.policy(entrant.own, fleet)
 
     def everyone(self) -> list[Entrant]:
         if len(self.machines) <= MAX_MACHINES:
@@ -110,10 +128,18 @@ class PlacementStudy(Study):
     def train(
         self, name: str, site: Site, seed: int, progress: Progress, checks: bool = True
     ) -> Curve:
-        curve = self._new_curve(name, site, seed)
-        train(
-            curve, site, self.workload, seed, self.settings.learning.train_tasks, progress, checks
-        )
+        binding = Binding("The reward")
+        curve = self._new_curve(name, site, seed, binding)
+        with binding.watching(progress) as watched:
+            train(
+                curve,
+                site,
+                self.workload,
+                seed,
+                self.settings.learning.train_tasks,
+                watched,
+                checks,
+            )
         return curve
 
     def training(self, name: str, seed: int) -> Job[tuple[Trained, list[str]]]:
@@ -202,14 +228,21 @@ class PlacementStudy(Study):
         progress: Progress,
     ) -> Run:
         site, workload = self.site(seed), self.workload
-        policy, state, curve = self._prepare(entrant, site, seed, progress)
+        state: Struct | None
+        curve: Curve | None = None
+        if entrant.own:
+            binding, policy, state = self.bind(entrant, seed)
+        else:
+            binding = Binding("The reward")
+            policy, state, curve = self._prepare(entrant, site, seed, progress, binding)
         rng = stream(seed, "choices")
         run = Simulation(site, policy, state, rng, workload.count, workload.span, keep_log)
         demand = Demand(site) if weighs_demand else None
         batches = demand.watch(workload.batches(seed)) if demand else workload.batches(seed)
         if curve and entrant.learns and workload.trace:
             batches = _noted(batches, curve, run, check_step(workload.count))
-        outcome = run.run(batches, progress)
+        with binding.watching(progress) as watched:
+            outcome = run.run(batches, watched)
         learner = curve.learner if curve and keep_learner else None
         return Run(
             entrant.label,
@@ -222,7 +255,7 @@ class PlacementStudy(Study):
         )
 
     def _prepare(
-        self, entrant: Entrant, site: Site, seed: int, progress: Progress
+        self, entrant: Entrant, site: Site, seed: int, progress: Progress, binding: Binding
     ) -> tuple[Policy, Struct | None, Curve | None]:
         options = self.settings.learning
         if entrant.trained and entrant.policy == ADAPTIVE.name:
@@ -238,13 +271,15 @@ class PlacementStudy(Study):
             assert curve.best is not None
             curve.learner = Learner.restored(curve.best, site)
         else:
-            curve = self._new_curve(entrant.policy, site, seed)
+            curve = self._new_curve(entrant.policy, site, seed, binding)
             if entrant.learns:
                 return curve.learner.policy, curve.learner.learning(options.explore_tasks), curve
         return curve.learner.policy, curve.learner.frozen()[0], curve
 
-    def _new_curve(self, name: str, site: Site, seed: int) -> Curve:
+    def _new_curve(self, name: str, site: Site, seed: int, binding: Binding) -> Curve:
         learner = Learner(name, site, self.settings, stream(seed, "policy"))
+        if self._reward:
+            learner.sight.own_reward = binding.callback(REWARD_PLACEMENT, self._reward)
         return Curve(learner, self.settings.learning.gamma)
 
     def _log_of(self, run: Run) -> pl.DataFrame:

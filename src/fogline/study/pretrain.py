@@ -22,7 +22,8 @@ from fogline.scenario.site import draw_site
 from fogline.scenario.workload import load_workload
 from fogline.study.jobs import Job, Runner
 
-SEED, ROUNDS, POPULATION, SCENARIOS, TASKS = 1000, 24, 32, 40, 3000
+SEED, ROUNDS, POPULATION, SCENARIOS, TASKS = 1000, 60, 32, 40, 4000
+_PRICES = (0, 0, 0.15, 0.6, 1.5, 1.5, 4)
 _START = {
     "queue": 1.0,
     "boot": 0.7,
@@ -67,7 +68,6 @@ def random_scenario(rng: np.random.Generator) -> dict[str, Any]:
     placement = {
         "link": "shared" if rng.random() < 0.65 else "reserved",
         "idle_timeout": between(5, 100),
-        "beta": float(rng.choice([0, 0.1, 0.3, 0.5, 0.5, 0.7])),
     }
     return {
         "machines": machines,
@@ -84,7 +84,7 @@ def random_trial(rng: np.random.Generator) -> Trial:
     workload = load_workload(scenario.tasks)
     site = draw_site(scenario, workload.kinds, seed)
     demand = Demand(site)
-    list(demand.watch(workload.batches(seed)))
+    list(demand.watch(workload.batches(seed)), float(rng.choice(_PRICES)))
     load = float(np.exp(rng.uniform(np.log(0.03), np.log(0.85))))
     rate = load / demand.typical_load
     changes: dict[str, Any] = {"tasks.rate": rate}
@@ -98,7 +98,12 @@ def random_trial(rng: np.random.Generator) -> Trial:
     assert tasks is not None
     if rng.random() < 0.5:  # as on a trace, nothing is declared about run times
         site = replace(site, kinds=replace(site.kinds, runtimes=[None] * len(site.pool_of)))
-    return Trial(site, scenario.placement, list(load_workload(tasks).batches(seed)))
+    return Trial(
+        site,
+        scenario.placement,
+        list(load_workload(tasks).batches(seed)),
+        float(rng.choice(_PRICES)),
+    )
 
 
 def _log_cost(trials: list[Trial], weights: Floats, _: Any) -> float:

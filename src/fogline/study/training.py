@@ -1,11 +1,12 @@
 """Training one policy for a scenario, to save and use again."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fogline.errors import InputError, quote, suggest
 from fogline.learning.policy_file import Trained
+from fogline.own.definition import load
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
 from fogline.study.comparison import STUDIES, decisions_of, seed_list
@@ -21,6 +22,7 @@ def train(
     *,
     seed: int = 0,
     set: Mapping[str, Any] | None = None,
+    reward: Callable[..., float] | str | None = None,
     progress: bool = False,
 ) -> Trained:
     """Train a learner. Pass the result to `compare` as a policy, or `save` it to a file."""
@@ -32,7 +34,9 @@ def train(
         raise InputError(
             f"{quote(policy)} is not a policy that learns here. {suggest(name, learners)}"
         )
-    job = STUDIES[learners[name]](read_inputs(loaded)).training(name, seed)
+    study = STUDIES[learners[name]](read_inputs(loaded))
+    study.introduce([], load(reward) if isinstance(reward, str) else reward)
+    job = study.training(name, seed)
     ((trained, story),) = Runner(progress=progress).run(f"Training {name}", [job])
     for line in story:
         _log.info(line)

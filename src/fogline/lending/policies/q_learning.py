@@ -16,7 +16,7 @@ from fogline.compiled.lanes import prefetch
 from fogline.compiled.structs import Ints, Row, Rows, Singles, Struct, rows
 from fogline.errors import InputError
 from fogline.learning.policy_file import Trained
-from fogline.lending.books import NEIGHBOURS, NONE, Ledger, new_ledger
+from fogline.lending.books import NONE, Ledger, new_ledger
 from fogline.lending.ledger import count_able
 from fogline.lending.policies.base import Policy
 from fogline.scenario.city import SURPLUS, City
@@ -39,7 +39,7 @@ class Tables(Struct):
     q: Singles
     visits: Singles
     row: Ints  # where each device's row starts
-    lower: Ints  # ddp: how many devices of its fragment have a lower priority
+    lower: Ints
     agents: Rows[_Agent]
     gamma: float
     epsilon_decay: float
@@ -64,37 +64,55 @@ def ask(ledger: Ledger, device: int, tables: Tables) -> int:
         explores = agent.steps <= tables.explores_until and uniform(ledger.chance) < epsilon
     # The feasible set is free of the threshold rule, which the node has to learn from blame.
     cell = chosen = tables.row[device]
-    lender, tier, best, ties = NONE, 0, -np.inf, 0
+    lender, best, ties = NONE, -np.inf, 0
     for at in range(home.shelves, home.shelves_end):
         shelf = ledger.shelves[at]
-        for helper_ in range(shelf.first, shelf.end):
+        for candidate in range(shelf.first, shelf.end):
             cell += 1
-            if ledger.spare[helper_] >= need:
+            if ledger.spare[candidate] >= need:
                 value = tables.q[cell]
                 if value > best:
                     best, ties = value, ties if explores else 0
                 if explores or value == best:  # Eq 2, with ties at random
                     ties += 1
                     if ties == 1 or not below(ledger.chance, ties):
-                        chosen, lender, tier = cell, helper_, shelf.tier
+                        chosen, lender = cell, candidate
     if tables.learns:
         _learn(tables, agent, tables.q[chosen] if lender == NONE else best)
         agent.cell = chosen
         prefetch(tables.visits, chosen)
-        if lender == NONE:
-            agent.punishment = tables.lower[device]  # Eq 5
-        else:  # blame (Eq 6) or punish (Eq 4)
-            end = home.low_end if tier == NEIGHBOURS else ledger.devices[lender].peers
-            agent.punishment = count_able(ledger, home.first + 1, end, need)
+        agent.punishment = punishment(ledger, device, lender, tables.lower)
     return lender
 
 
 def answered(ledger: Ledger, device: int, tables: Tables) -> None:
     if tables.learns:
-        fragment = ledger.devices[device].fragment
-        home, agent = ledger.fragments[fragment], tables.agents[fragment]
-        content = home.end - home.first - 1 - home.unserved  # Eq 3: normal, or helped
-        agent.reward = content - agent.punishment  # Eq 7
+        agent = tables.agents[ledger.devices[device].fragment]
+        agent.reward = content(ledger, device) - agent.punishment  # Eq 7
+
+
+@helper
+def punishment(ledger: Ledger, device: int, lender: int, lower: Ints) -> int:
+    """For a choice that is about to be made: the penalty (Eq 5), punish (Eq 4) or blame (Eq 6)."""
+    if lender == NONE:
+        return lower[device]
+    home = ledger.fragments[ledger.devices[device].fragment]
+    end = ledger.devices[lender].peers if home.first <= lender < home.end else home.low_end
+    return count_able(ledger, home.first + 1, end, ledger.devices[device].need)
+
+
+@helper
+def content(ledger: Ledger, device: int) -> int:
+    """Eq 3: how many in a device's fragment are normal, or helped."""
+    home = ledger.fragments[ledger.devices[device].fragment]
+    return home.end - home.first - 1 - home.unserved
+
+
+def count_lower(city: City) -> Ints:
+    """ddp: for each device, how many in its fragment have a lower priority."""
+    rank = city.fragment << 32 | city.priority - SURPLUS
+    ranks = np.sort(rank)
+    return np.searchsorted(ranks, rank) - np.searchsorted(ranks, city.fragment << 32) - 1
 
 
 @helper
@@ -123,13 +141,12 @@ class Learner:
             raise InputError(
                 f"q-learning would need {cells:,} values, past its limit of {MAX_CELLS:,}."
             )
-        rank = city.fragment << 32 | city.priority - SURPLUS
-        ranks, self._city, self._options = np.sort(rank), city, options
+        self._city, self._options = city, options
         self._tables = Tables(
             q=np.zeros(cells, np.float32),
             visits=np.zeros(cells, np.float32),
             row=np.append(0, np.cumsum(widths)),
-            lower=np.searchsorted(ranks, rank) - np.searchsorted(ranks, city.fragment << 32) - 1,
+            lower=count_lower(city),
             agents=rows(_Agent, len(city.fragments), cell=NONE, chose_at=-1),
             gamma=options.gamma,
             epsilon_decay=options.epsilon_decay,

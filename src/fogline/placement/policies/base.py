@@ -25,7 +25,7 @@ class Policy:
     """Compiled functions of (fleet, task) or, for a policy with a state, (fleet, task, state)."""
 
     name: str
-    choose: Hook
+    choose: Hook | None
     new_state: NewState | None = None
     placed: Hook | None = None
     finished: Hook | None = None
@@ -35,7 +35,7 @@ class Policy:
         """The caller keeps `state` alive for as long as the result is in use."""
         return Hooks(
             state=state.address if state else 0,
-            choose=self.choose.address,
+            choose=self.choose.address if self.choose else 0,
             placed=self.placed.address if self.placed else 0,
             uploaded=self.uploaded.address if self.uploaded else 0,
             finished=self.finished.address if self.finished else 0,

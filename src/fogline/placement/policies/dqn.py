@@ -25,6 +25,6 @@ def choose(fleet: Fleet, task: Task, dqn: Dqn) -> int:
 
 
 def placed(fleet: Fleet, task: Task, dqn: Dqn) -> None:
-    earned = earn(dqn.sight, fleet, dqn.deep.q)
+    earned = earn(dqn.sight, fleet, task, dqn.deep.q)
     if dqn.sight.learns:
         reward(dqn.deep, earned)

@@ -6,10 +6,11 @@ fleet then still makes sense on another.
 
 import numpy as np
 
-from fogline.compiled.functions import helper, routine
+from fogline.compiled.callback import Callback
+from fogline.compiled.functions import call, helper, routine
 from fogline.compiled.structs import FlagGrid, Floats, Ints, Singles, Struct
 from fogline.placement.fleet import Fleet, Task, may_take
-from fogline.placement.forecast import is_awake, least_delay, predicted_wait
+from fogline.placement.forecast import least_delay, predicted_wait
 from fogline.scenario.placement import Placement
 from fogline.scenario.site import Site
 
@@ -33,8 +34,9 @@ class Sight(Struct):
     waits: Floats  # T_w, at each place
     running: Ints  # N_c
     state: Singles  # a network's input
-    least: float = 0.0  # of 1/delay for the latest task, over the machines that may take it
-    greatest: float = 0.0
+    shortest: float = 0.0  # of the delays for the latest task, over the machines that may take it
+    longest: float = 0.0
+    own_reward: Callback  # the user's, in place of the paper's
     delay: float = 0.0  # predicted for the latest task
     typical_seconds_per_byte: float
     service: float = 0.0  # a typical upload and run, summed over the tasks seen
@@ -46,6 +48,7 @@ class Sight(Struct):
 def new_sight(site: Site, settings: Placement, inputs: int) -> Sight:
     order = by_link(site)
     return Sight(
+        own_reward=Callback(),
         learns=False,
         epsilon=settings.learning.epsilon,
         explores_until=0,
@@ -75,7 +78,7 @@ def look(sight: Sight, fleet: Fleet, task: Task) -> None:
         if sight.allowed[task.pool, place]:
             delay = least_delay(fleet, machine, task)
             shortest, longest = min(shortest, delay), max(longest, delay)
-    sight.least, sight.greatest = 1 / max(longest, _INSTANT), 1 / max(shortest, _INSTANT)
+    sight.shortest, sight.longest = shortest, longest
     sight.service += task.estimate + task.size * sight.typical_seconds_per_byte
     sight.seen += 1
 
@@ -96,25 +99,35 @@ def epsilon(sight: Sight, fleet: Fleet) -> float:
 @routine
 def utilisation(fleet: Fleet) -> float:
     """Eq 1 and 2: the running tasks, over the slots of the machines that are awake."""
-    running = slots = 0
-    for machine in range(len(fleet.slots)):
-        running += min(fleet.tasks[machine], fleet.slots[machine])
-        slots += fleet.slots[machine] * is_awake(fleet, machine)
-    return running / max(slots, 1)
+    running = awake = 0
+    tasks, slots, sleeps_at, now = fleet.tasks, fleet.slots, fleet.sleeps_at, fleet.now
+    for machine in range(len(slots)):
+        running += min(tasks[machine], slots[machine])
+        awake += slots[machine] & -int(now <= sleeps_at[machine])
+    return running / max(awake, 1)
+
+
+@helper
+def blend(beta: float, used: float, delay: float, shortest: float, longest: float) -> float:
+    """Eq 10, 14 and 17: β × utilisation + (1 − β) × Normal(1 / delay)."""
+    least, greatest = 1 / max(longest, _INSTANT), 1 / max(shortest, _INSTANT)
+    normal = (1 / max(delay, _INSTANT) - least) / (greatest - least) if greatest > least else 1.0
+    return beta * used + (1 - beta) * min(max(normal, 0.0), 1.0)
 
 
 @helper
 def weigh(sight: Sight, used: float, delay: float) -> float:
-    """Eq 10, 14 and 17: β × utilisation + (1 − β) × Normal(1 / delay)."""
-    span = sight.greatest - sight.least
-    normal = (1 / max(delay, _INSTANT) - sight.least) / span if span else 1.0
-    return sight.beta * used + (1 - sight.beta) * min(max(normal, 0.0), 1.0)
+    return blend(sight.beta, used, delay, sight.shortest, sight.longest)
 
 
 @helper
-def earn(sight: Sight, fleet: Fleet, q: float) -> float:
-    """Eq 10, once the task is placed."""
-    reward = weigh(sight, utilisation(fleet), sight.delay)
+def earn(sight: Sight, fleet: Fleet, task: Task, q: float) -> float:
+    """Eq 10, or the user's own reward, once the task is placed."""
+    own = sight.own_reward
+    if own.entry:
+        own.argument = sight.delay
+        call(own.entry, (fleet, task, own))
+    reward = own.result if own.entry else weigh(sight, utilisation(fleet), sight.delay)
     sight.rewards += reward
     sight.q += q
     return reward

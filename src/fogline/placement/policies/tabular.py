@@ -96,6 +96,6 @@ def choose_flat(fleet: Fleet, task: Task, flat: Flat) -> int:
 
 def placed_flat(fleet: Fleet, task: Task, flat: Flat) -> None:
     group = flat.tables.groups[0]
-    earned = earn(flat.sight, fleet, group.q)
+    earned = earn(flat.sight, fleet, task, group.q)
     if flat.sight.learns:
         group.reward = earned

@@ -64,8 +64,11 @@ def placed(fleet: Fleet, task: Task, tlrl: Tlrl) -> None:
     sight, groups, second_layer = tlrl.sight, tlrl.tables.groups, 0.0
     for number in range(len(groups)):
         second_layer += groups[number].q / len(groups)
-    earn(sight, fleet, (tlrl.deep.q + second_layer) / 2)  # Eq 18
-    if sight.learns:
+    earned = earn(sight, fleet, task, (tlrl.deep.q + second_layer) / 2)  # Eq 18
+    if sight.learns and sight.own_reward.entry:
+        reward(tlrl.deep, earned)
+        groups[tlrl.cluster].reward = earned
+    elif sight.learns:
         reward(tlrl.deep, weigh(sight, utilisation(fleet), tlrl.cluster_delay))  # Eq 14
         group = groups[tlrl.cluster]
         used = share_of_group(group, fleet, task.machine, 0)

@@ -1,13 +1,10 @@
 """A paper's claims, each marked from a measurement."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from fogline.files import whole_files
-from fogline.report.html import render
 from fogline.report.page import Grid, Page, Section
+from fogline.report.shown import Shown
 
 
 @dataclass(frozen=True)
@@ -18,7 +15,7 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Reproduction:
+class Reproduction(Shown):
     title: str
     seeds: int
     claims: Sequence[Claim]
@@ -33,7 +30,3 @@ class Reproduction:
         grid = Grid(["the paper says", "measured", "verdict"], rows, marked, is_prose=True)
         lead = f"{len(marked)} of {len(rows)} reproduced, over {self.seeds} seed(s)."
         return Page(self.title, [Section("Claims", lead, grid), *self.evidence])
-
-    def write_report(self, path: str | os.PathLike[str]) -> None:
-        with whole_files(Path(path)) as (draft,):
-            draft.write_bytes(render(self.page()).encode())

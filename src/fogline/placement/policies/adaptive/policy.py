@@ -149,8 +149,7 @@ def _steer(adaptive: Adaptive, fleet: Fleet, task: Task) -> None:
 
     The steps cancel just where the target holds, so over a long run it does, whatever the load.
     """
-    reply = fleet.latency[task.machine] + task.result_size * fleet.seconds_per_byte[task.machine]
-    delay = fleet.now + reply - task.arrival
+    delay = fleet.now + task.reply - task.arrival
     if adaptive.share_over:
         slack = 0.2 * (1 - (delay > adaptive.target) / adaptive.share_over)
         slack *= 0.05 / max(adaptive.share_over, 0.05)

@@ -1,0 +1,1 @@
+"""Gymnasium environments on the same cores and worlds as `compare`."""

@@ -1,0 +1,45 @@
+"""An agent that was trained in an environment, as a policy for `compare`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fogline.envs import lending, placement
+from fogline.errors import InputError
+from fogline.own.definition import OwnPolicy
+
+
+def agent_policy(
+    act: Callable[[Any, Any], Any],
+    name: str = "agent",
+    *,
+    decision: str = "placement",
+    observation: str = "paper",
+) -> OwnPolicy:
+    """`act(observation, mask)` gives an action, as it would in the environment."""
+    if decision not in ("placement", "lending") or observation not in ("paper", "rich"):
+        raise InputError(
+            'The decision is "placement" or "lending", and the observation "paper" or "rich".'
+        )
+    is_rich = observation == "rich"
+
+    def ask(
+        look: Callable[..., None], subject: Any, item: Any, numbers: int, actions: int
+    ) -> tuple[Any, int]:
+        seen, mask = np.zeros(numbers, np.float32), np.zeros(actions, bool)
+        look(subject, item, seen, mask, is_rich)
+        action = int(act(seen, mask.copy()))
+        if not 0 <= action < actions:
+            raise ValueError(f"the action {action} is not from 0 to {actions - 1}")
+        return mask, action
+
+    def place(fleet: Any, task: Any) -> int:
+        count, each = len(fleet.slots), placement.RICH if is_rich else 2
+        return placement.allowed_from(*ask(placement.look, fleet, task, each * count, count))
+
+    def lend(ledger: Any, device: int) -> int:
+        count, each = len(ledger.devices), lending.RICH if is_rich else lending.PAPER
+        return lending.lender_for(*ask(lending.look, ledger, device, each * count, count + 1))
+
+    return OwnPolicy(decision, name, place if decision == "placement" else lend, compiled=False)

@@ -1,0 +1,135 @@
+"""Several copies of an environment, stepped in one compiled call."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fogline.compiled.callback import Callback
+from fogline.compiled.functions import Hook, call, kernel
+from fogline.compiled.structs import (
+    FlagGrid,
+    Flags,
+    Floats,
+    Ints,
+    Row,
+    Rows,
+    SingleGrid,
+    Struct,
+    rows,
+)
+from fogline.errors import InputError, quote, suggest
+from fogline.own.binding import Binding
+from fogline.own.compiling import Role
+from fogline.scenario.inputs import Inputs, read_inputs
+from fogline.scenario.loading import Source, load_scenario
+
+MAX_STEPS = 100_000_000  # of one episode, times the copies
+START = -1  # in place of an action, to get the first observation
+
+
+class Outcome(Row):
+    """A task that has ended."""
+
+    env: int
+    task: int
+    machine: int
+    delay: float  # NaN if it was dropped
+
+
+class Board(Struct):
+    """What the copies read and write; a row for each."""
+
+    hook: int  # (episode, action) → whether it has ended
+    episodes: Ints  # their addresses
+    actions: Ints
+    observations: SingleGrid
+    masks: FlagGrid
+    rewards: Floats
+    ended: Flags
+    was_invalid: Flags
+    outcomes: Rows[Outcome]  # of the latest step, in all copies
+    outcome_count: int = 0
+    is_rich: bool
+    reward: Callback  # the user's own, if any
+
+
+@kernel
+def step_all(board: Board) -> int:
+    """Step each copy that has not ended. Returns the count of outcomes, or -1 for a bad action."""
+    for copy in range(len(board.actions)):
+        if not (board.ended[copy] or 0 <= board.actions[copy] < board.masks.shape[1]):
+            return -1
+    board.outcome_count = 0
+    for copy in range(len(board.actions)):
+        if not board.ended[copy]:
+            board.ended[copy] = call(board.hook, (board.episodes[copy], board.actions[copy])) != 0
+    return board.outcome_count
+
+
+@kernel
+def _start(board: Board, copy: int) -> None:
+    board.ended[copy] = call(board.hook, (board.episodes[copy], START)) != 0
+
+
+class Copies:
+    """The part of an environment that does not depend on Gymnasium."""
+
+    decision: ClassVar[str]
+    default_scenario: ClassVar[str]
+    step_hook: ClassVar[Hook]
+    reward_role: ClassVar[Role]
+
+    def __init__(
+        self,
+        count: int,
+        scenario: Source = None,
+        set: Mapping[str, Any] | None = None,
+        observation: str = "paper",
+        reward: Callable[..., float] | None = None,
+    ) -> None:
+        if observation not in ("paper", "rich"):
+            raise InputError(
+                f"{quote(observation)} is no observation. {suggest(observation, ['paper', 'rich'])}"
+            )
+        loaded = load_scenario(self.default_scenario if scenario is None else scenario, set)
+        self.is_rich = observation == "rich"
+        self.choices, self.high, steps = self._describe(read_inputs(loaded))
+        if not 0 < steps * count <= MAX_STEPS:
+            raise InputError(
+                f"{count:,} copies of {steps:,} steps are outside the limit of {MAX_STEPS:,} in all."
+            )
+        self.binding = Binding("The reward", self.choices if self.decision == "lending" else None)
+        self.board = Board(
+            hook=self.step_hook.address,
+            episodes=np.zeros(count, np.int64),
+            actions=np.zeros(count, np.int64),
+            observations=np.zeros((count, len(self.high)), np.float32),
+            masks=np.zeros((count, len(self.choices)), bool),
+            rewards=np.zeros(count),
+            ended=np.ones(count, bool),
+            was_invalid=np.zeros(count, bool),
+            outcomes=rows(Outcome, steps * count * (self.decision == "placement")),
+            is_rich=self.is_rich,
+            reward=self.binding.callback(self.reward_role, reward) if reward else Callback(),
+        )
+        if reward:
+            self.binding.announce()
+        self._runs: list[Any] = [None] * count
+
+    def start(self, copy: int, seed: int) -> None:
+        """Begin an episode with the fleet or city, and the events, that `compare` has for a seed."""
+        run, episode = self._new_episode(copy, seed)
+        self._runs[copy], self.board.episodes[copy] = (run, episode), episode.address
+        self.board.rewards[copy], self.board.was_invalid[copy] = 0, False
+        _start(self.board, copy)
+
+    def figures(self, copy: int) -> dict[str, float]:
+        return self._runs[copy][0].measure().figures
+
+    def _describe(self, inputs: Inputs) -> tuple[list[str], Any, int]:
+        """The name of each action, each observation's upper bound, and an episode's steps."""
+        raise NotImplementedError
+
+    def _new_episode(self, copy: int, seed: int) -> tuple[Any, Struct]:
+        raise NotImplementedError

@@ -1,0 +1,195 @@
+"""Placement as an environment: each step places one task."""
+
+from typing import Any
+
+import numpy as np
+
+from fogline.compiled.functions import Hook, call, helper, kernel, pick, routine
+from fogline.compiled.lanes import WIDE, as_bits, bits, block, least, ones
+from fogline.compiled.structs import Flags, Singles, Struct
+from fogline.envs.copies import START, Board, Copies
+from fogline.errors import InputError
+from fogline.own.compiling import REWARD_PLACEMENT
+from fogline.placement.failures import add_homeless, take_homeless
+from fogline.placement.fleet import BARRED, DROPPED, LOST, NONE, Fleet, Task
+from fogline.placement.forecast import is_awake, least_delay, refresh, upload_from
+from fogline.placement.policies.base import Policy
+from fogline.placement.policies.paper import blend, utilisation
+from fogline.placement.simulation import Simulation
+from fogline.placement.truth import Rough, World, feed, new_rough
+from fogline.placement.world import LATEST, arrive, catch_up, send
+from fogline.scenario.distributions import stream
+from fogline.scenario.inputs import Inputs
+from fogline.scenario.workload import Batch
+from fogline.study.placement import PlacementStudy
+
+RICH = 6  # numbers for each machine
+_LONGEST_WAIT = 1e9
+
+
+class Episode(Struct):
+    board: Board
+    copy: int
+    world: World
+    rough: Rough
+    beta: float
+    arrived: int = 0
+    ticket: int = NONE  # of the task that is to be placed
+    waiting: int = NONE  # the first of those that are to be placed after it
+
+
+def step(episode: Episode, action: int) -> int:
+    board, copy, fleet = episode.board, episode.copy, episode.world.fleet
+    if action != START:
+        task, machine = fleet.tickets[episode.ticket], allowed_from(board.masks[copy], action)
+        board.was_invalid[copy] = machine != action
+        delay, (shortest, longest) = least_delay(fleet, machine, task), _delay_range(fleet, task)
+        send(episode.world, episode.rough, episode.ticket, machine)
+        if board.reward.entry:
+            board.reward.argument = delay
+            call(board.reward.entry, (fleet, task, board.reward))
+            board.rewards[copy] = board.reward.result
+        else:
+            board.rewards[copy] = blend(episode.beta, utilisation(fleet), delay, shortest, longest)
+    if not _advance(episode):
+        return 1
+    observe(
+        fleet,
+        fleet.tickets[episode.ticket],
+        board.observations[copy],
+        board.masks[copy],
+        board.is_rich,
+    )
+    return 0
+
+
+def _note_outcome(fleet: Fleet, task: Task, episode: Episode) -> None:
+    if task.outcome != LOST:
+        board = episode.board
+        outcome = board.outcomes[board.outcome_count]
+        outcome.env, outcome.task, outcome.machine = episode.copy, task.number, task.machine
+        outcome.delay = np.nan if task.outcome == DROPPED else fleet.now + task.reply - task.arrival
+        board.outcome_count += 1
+
+
+@helper
+def allowed_from(mask: Flags, action: int) -> int:
+    """An action that its mask forbids stands for the next one that it allows."""
+    while not mask[action]:
+        action = action + 1 if action + 1 < len(mask) else 0
+    return action
+
+
+@helper
+def _advance(episode: Episode) -> bool:
+    """Play on until a task needs a machine: a new one, or one whose machine has failed."""
+    world, fleet = episode.world, episode.world.fleet
+    while True:
+        while episode.waiting != NONE:
+            episode.ticket, episode.waiting = episode.waiting, fleet.tickets[episode.waiting].next
+            if fleet.pool_size[fleet.tickets[episode.ticket].pool]:
+                return True
+            add_homeless(fleet, episode.ticket)
+        is_last = episode.arrived == len(world.arrival)
+        if not catch_up(
+            world, episode.rough, LATEST if is_last else world.arrival[episode.arrived]
+        ):
+            episode.waiting = take_homeless(fleet)
+        elif is_last:
+            return False
+        else:
+            episode.waiting = arrive(world, episode.rough, episode.arrived)
+            fleet.tickets[episode.waiting].next = NONE
+            episode.arrived += 1
+
+
+@helper
+def _delay_range(fleet: Fleet, task: Task) -> tuple[float, float]:
+    members = fleet.pools[task.pool]
+    shortest = longest = members[block(0)] | BARRED
+    for first in range(0, len(fleet.slots), WIDE):
+        is_member = members[block(first)] <= len(fleet.slots)
+        delays = bits(least_delay(fleet, block(first), task))
+        shortest = min(shortest, pick(is_member, delays, BARRED))
+        longest = min(longest, pick(is_member, delays ^ BARRED, BARRED))
+    return np.int64(least(shortest)).view(np.float64), np.int64(least(longest) ^ BARRED).view(
+        np.float64
+    )
+
+
+@routine
+def observe(fleet: Fleet, task: Task, seen: Singles, mask: Flags, is_rich: bool) -> None:
+    count, waits, tasks, slots = len(fleet.slots), fleet.scores, fleet.tasks, fleet.slots
+    for first in range(0, count, WIDE):
+        full = as_bits(slots[block(first)] <= tasks[block(first)])
+        while full:
+            refresh(fleet, first + ones((full & -full) - 1))
+            full &= full - 1
+        wait = max(upload_from(fleet, block(first)), fleet.slot_free[block(first)]) - fleet.now
+        waits[block(first)] = min(wait, _LONGEST_WAIT)
+    members = fleet.pools[task.pool]
+    for machine in range(count):
+        mask[machine] = members[machine] != BARRED
+    if not is_rich:  # Eq 9
+        for machine in range(count):
+            seen[2 * machine], seen[2 * machine + 1] = (
+                waits[machine],
+                min(tasks[machine], slots[machine]),
+            )
+        return
+    unit = max(_delay_range(fleet, task)[0], 1e-9)
+    for machine in range(count):
+        delay, upload = (
+            least_delay(fleet, machine, task),
+            task.size * fleet.seconds_per_byte[machine],
+        )
+        at = RICH * machine
+        seen[at], seen[at + 1] = (
+            min(unit / max(delay, 1e-9), 1.0),
+            waits[machine] / (waits[machine] + unit),
+        )
+        seen[at + 2], seen[at + 3] = (
+            upload / (upload + unit),
+            min(tasks[machine] / slots[machine], 1.0),
+        )
+        seen[at + 4], seen[at + 5] = is_awake(fleet, machine), mask[machine]
+
+
+@kernel
+def look(fleet: Fleet, task: Task, seen: Singles, mask: Flags, is_rich: bool) -> None:
+    observe(fleet, task, seen, mask, is_rich)
+
+
+class PlacementCopies(Copies):
+    decision, default_scenario = "placement", "offloading-paper"
+    step_hook, reward_role = Hook(step), REWARD_PLACEMENT
+    _listener = Policy("the agent", None, finished=Hook(_note_outcome))
+
+    def _describe(self, inputs: Inputs) -> tuple[list[str], Any, int]:
+        if inputs.workload is None:
+            raise InputError(f"{inputs.scenario.name}: has no placement half.")
+        self._study = PlacementStudy(inputs)
+        slots = self._study.site(0).slots
+        paper = np.column_stack([np.full(len(slots), _LONGEST_WAIT), slots]).ravel()
+        return (
+            self._study.machines,
+            np.ones(RICH * len(slots)) if self.is_rich else paper,
+            inputs.workload.count,
+        )
+
+    def _new_episode(self, copy: int, seed: int) -> tuple[Any, Struct]:
+        site, workload = self._study.site(seed), self._study.workload
+        run = Simulation(site, self._listener, None, stream(seed, "choices"), workload.count)
+        rough = run.rough = run.rough or new_rough(site)
+        feed(
+            run.world, rough, Batch(*map(np.concatenate, zip(*workload.batches(seed), strict=True)))
+        )
+        episode = Episode(
+            board=self.board,
+            copy=copy,
+            world=run.world,
+            rough=rough,
+            beta=self._study.settings.beta,
+        )
+        run.world.policy.state = episode.address
+        return run, episode

@@ -1,0 +1,1 @@
+"""Users' own policies and rewards: compiled where Numba can, and else run as plain Python."""

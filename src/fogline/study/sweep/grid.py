@@ -1,0 +1,183 @@
+"""The sweep itself: its plan, its runs, and its results."""
+
+import json
+import logging
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fogline import __version__
+from fogline.compiled.slices import Progress
+from fogline.errors import InputError
+from fogline.files import check_writable, whole_files
+from fogline.own.fingerprint import fingerprint
+from fogline.report import sweep as sweep_report
+from fogline.report.html import render
+from fogline.report.page import Page
+from fogline.report.shown import Shown
+from fogline.results.sweep import paired, summarise
+from fogline.scenario.loading import Source, load_scenario, plain_values
+from fogline.study.comparison import inert, open_studies, seed_list
+from fogline.study.entrants import Named
+from fogline.study.jobs import Job, Runner
+from fogline.study.sweep.cluster import run_on_cluster
+from fogline.study.sweep.journal import Journal
+from fogline.study.sweep.points import Files, Packer, Unit, identity, run_unit
+
+MAX_RUNS = 200_000
+_log = logging.getLogger("fogline")
+
+
+@dataclass(frozen=True)
+class Sweep(Shown):
+    runs: pl.DataFrame
+    """A row for each point, policy and seed: the keys that vary, and then the figures."""
+    about: dict[str, Any]
+    """What made it: the scenario, the grid, the seeds and fogline's version."""
+    notes: list[str]
+
+    @property
+    def summary(self) -> pl.DataFrame:
+        """Means over seeds, and as KEY_margin half their 95% intervals."""
+        return summarise(self.runs, list(self.about["grid"]))
+
+    @property
+    def differences(self) -> pl.DataFrame:
+        """The same of each policy less the first, taken seed by seed."""
+        return paired(self.runs, list(self.about["grid"]))
+
+    def page(self) -> Page:
+        sections = sweep_report.sections(self.runs, list(self.about["grid"]))
+        return Page(
+            f"sweep of {Path(self.about['scenario']).name}", sections, self.notes, self.about
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write sweep.parquet, summary.csv and report.html."""
+        paths = (Path(folder, name) for name in ("sweep.parquet", "summary.csv", "report.html"))
+        with whole_files(*paths) as (table, summary, report), table.open("wb") as file:
+            self.runs.write_parquet(file, metadata={"fogline": json.dumps(self.about)})
+            summary.write_bytes(inert(self.summary).write_csv().encode())
+            report.write_bytes(render(self.page()).encode())
+
+
+def sweep(
+    scenario: Source,
+    grid: Mapping[str, Iterable[Any]],
+    policies: Named | Iterable[Named] | None = None,
+    *,
+    seeds: int | Iterable[int] = 5,
+    set: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    scheduler: str | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> Sweep:
+    """Compare policies at each point of a grid. The other arguments are those of `compare`.
+
+    Args:
+        grid: The values that each dotted key of the scenario takes.
+        out: A folder for the results. A sweep into the same folder reuses its finished runs.
+        scheduler: The address of a Dask scheduler. Without one, runs take local threads.
+    """
+    if not isinstance(grid, Mapping) or any(
+        isinstance(v, str) or not isinstance(v, Iterable) for v in grid.values()
+    ):
+        raise InputError('The grid gives a list for each key, like {"placement.beta": [0, 0.5]}.')
+    values = {
+        key: list({json.dumps(v): v for v in plain_values(list(each))}.values())
+        for key, each in grid.items()
+    }
+    chosen_seeds, size = seed_list(seeds), math.prod(map(len, values.values()))
+    if not values or not 0 < size * len(chosen_seeds) <= MAX_RUNS:
+        raise InputError(
+            f"Vary at least one key, over at most {MAX_RUNS:,} points and seeds in all."
+        )
+    if out is not None:
+        check_writable(Path(out, "sweep.parquet"))
+    policies = (
+        list(policies)
+        if isinstance(policies, Iterable) and not isinstance(policies, str)
+        else policies
+    )
+    plan, files, notes, is_serial = _plan(scenario, values, set or {}, policies, chosen_seeds)
+    journal = Journal(None if out is None else Path(out, "finished.jsonl"))
+    todo = list({unit.key: unit for _, unit in plan if unit.key not in journal.runs}.values())
+    if reused := sum(unit.key in journal.runs for _, unit in plan):
+        _log.info(f"{reused:,} of {len(plan):,} runs are finished already.")
+    jobs = [Job(partial(_run_here, unit, files, journal), 1) for unit in todo]
+    if scheduler and todo:
+        jobs = [Job(partial(run_on_cluster, scheduler, todo, files, journal.add), len(todo))]
+    Runner(1 if is_serial else threads, progress).run("Sweeping", jobs)
+
+    rows = [
+        {"decision": u.decision, "policy": u.entrant.label, "seed": u.seed, **journal.runs[u.key]}
+        for _, u in plan
+    ]
+    columns = [_column(key, [point[key] for point, _ in plan]) for key in values]
+    runs = pl.DataFrame(columns).hstack(pl.DataFrame(rows, infer_schema_length=None).fill_nan(None))
+    first = load_scenario(scenario, {**(set or {}), **plan[0][0]})
+    about = {
+        "scenario": first.name,
+        "first_point": first.document,
+        "grid": values,
+        "seeds": chosen_seeds,
+        "version": __version__,
+    }
+    result = Sweep(runs, about, notes + _overload_notes(runs, list(values)))
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def _plan(
+    scenario: Source,
+    values: dict[str, list[Any]],
+    fixed: Mapping[str, Any],
+    policies: Any,
+    seeds: list[int],
+) -> tuple[list[tuple[dict[str, Any], Unit]], Files, list[str], bool]:
+    """Every point is checked before any runs, and the first one's files are read too."""
+    points = [dict(zip(values, each, strict=True)) for each in product(*values.values())]
+    loaded, packer = [load_scenario(scenario, {**fixed, **point}) for point in points], Packer()
+    studies, fields, is_serial = open_studies(loaded[0], policies)
+    entrants = [(half, each, identity(each)) for half, field in fields.items() for each in field]
+    plan = [
+        (point, Unit(document, half, entrant, seed, fingerprint(document, half, same, seed)[:32]))
+        for point, document in zip(points, map(packer.document, loaded), strict=True)
+        for half, entrant, same in entrants
+        for seed in seeds
+    ]
+    return plan, packer.files, [note for study in studies for note in study.notes], is_serial
+
+
+def _run_here(unit: Unit, files: Files, journal: Journal, progress: Progress) -> None:
+    journal.add(unit.key, run_unit(unit, files, lambda _: progress(0)))
+    progress(1)
+
+
+def _column(key: str, values: list[Any]) -> pl.Series:
+    """Numbers and truths stay so; anything else becomes text."""
+    kinds = {type(value) for value in values}
+    if kinds == {bool} or kinds <= {int, float}:
+        return pl.Series(key, values, strict=False)
+    return pl.Series(
+        key, [value if isinstance(value, str) else json.dumps(value) for value in values]
+    )
+
+
+def _overload_notes(runs: pl.DataFrame, keys: list[str]) -> list[str]:
+    count = runs.filter(pl.col("load") > 1).select(keys).unique().height if "load" in runs else 0
+    notes = [
+        f"At {count:,} point(s) the load is more than the machines can carry, so queues grow."
+    ] * bool(count)
+    for note in notes:
+        _log.warning(note)
+    return notes

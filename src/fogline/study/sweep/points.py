@@ -1,0 +1,111 @@
+"""One point of a sweep, packed with the files that it reads, and how one of its runs is made."""
+
+import hashlib
+import json
+import logging
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from fogline.compiled.slices import Progress
+from fogline.files import read_bytes
+from fogline.own.fingerprint import fingerprint
+from fogline.scenario.inputs import read_inputs
+from fogline.scenario.loading import load_scenario
+from fogline.scenario.schema import Scenario
+from fogline.study.comparison import STUDIES
+from fogline.study.entrants import Entrant
+from fogline.study.half import Study
+from fogline.tables.table import MAX_BYTES
+
+Files = dict[str, bytes]
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One run. Its key changes with anything that could change its figures."""
+
+    document: str  # the scenario as JSON, in which each file is named by its content
+    decision: str
+    entrant: Entrant
+    seed: int
+    key: str
+
+
+class Packer:
+    def __init__(self) -> None:
+        self.files: Files = {}
+        self._name = cache(self._pack)
+
+    def document(self, scenario: Scenario) -> str:
+        packed = _with_files(
+            scenario.document, lambda file: self._name(scenario.folder / Path(file).expanduser())
+        )
+        return json.dumps(packed, sort_keys=True)
+
+    def _pack(self, path: Path) -> str:
+        content = read_bytes(path, MAX_BYTES)
+        name = path.name[:-3] if path.suffix.lower() == ".gz" else path.name
+        packed = f"{hashlib.sha256(content).hexdigest()[:32]}/{name}"
+        self.files[packed] = content
+        return packed
+
+
+def identity(entrant: Entrant) -> str:
+    trained = entrant.trained
+    learned = trained and (
+        json.dumps(trained.settings),
+        [(k, v.tobytes()) for k, v in sorted(trained.arrays.items())],
+    )
+    return fingerprint(entrant.policy, entrant.learns, learned, entrant.own, code_version())
+
+
+@cache
+def code_version() -> str:
+    """Of fogline itself, so that results from before an upgrade or an edit are not mixed in."""
+    root = Path(__file__).parents[2]
+    sources = sorted([*root.rglob("*.py"), *root.rglob("*.json")])
+    return fingerprint(*(path.read_text("utf-8") for path in sources))
+
+
+def run_unit(unit: Unit, files: Files, progress: Progress = lambda _: None) -> dict[str, float]:
+    with _loading:
+        _held.clear()
+        _held.update(files)
+        study = _study(unit.document, unit.decision)
+    (job,) = study.jobs([unit.entrant], [unit.seed], False)
+    run = job.run(progress)
+    demand = getattr(run, "demand", None)
+    return run.outcome.figures | ({"floor": demand.floor, "load": demand.load} if demand else {})
+
+
+_held: Files = {}
+
+
+@lru_cache(4)
+def _study(document: str, decision: str) -> Study:
+    """The files are needed only while they are read. A sweep gave their notes when it began."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def unpack(name: str) -> str:
+            path = Path(folder, name)
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(_held[name])
+            return str(path)
+
+        inputs = read_inputs(load_scenario(_with_files(json.loads(document), unpack)))
+        return STUDIES[decision](inputs, logging.DEBUG)
+
+
+def _with_files(value: Any, rename: Callable[[str], str]) -> Any:
+    if isinstance(value, Mapping):
+        return {
+            key: rename(each) if key == "file" else _with_files(each, rename)
+            for key, each in value.items()
+        }
+    return [_with_files(each, rename) for each in value] if isinstance(value, list) else value
