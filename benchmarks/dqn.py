@@ -10,17 +10,17 @@ from common import print_table, race, use_one_core
 
 use_one_core()
 
-import gymnasium  # noqa: E402
-import jax  # noqa: E402
-import jax.numpy as jnp  # noqa: E402
-import numpy as np  # noqa: E402
-import optax  # noqa: E402
-from stable_baselines3 import DQN  # noqa: E402
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from stable_baselines3 import DQN
 
-import fogline  # noqa: E402
-from fogline.scenario.inputs import read_inputs  # noqa: E402
-from fogline.scenario.loading import load_scenario  # noqa: E402
-from fogline.study.placement import PlacementStudy  # noqa: E402
+import fogline
+from fogline.scenario.inputs import read_inputs
+from fogline.scenario.loading import load_scenario
+from fogline.study.placement import PlacementStudy
 
 WIDTHS, BATCH, REPLAY, SYNC, STEPS = (200, 114, 36, 100), 32, 4000, 500, 20_000
 RNG = np.random.default_rng(0)

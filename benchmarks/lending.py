@@ -9,16 +9,16 @@ from common import print_table, race, use_one_core
 
 use_one_core()
 
-import numpy as np  # noqa: E402
-from lending_peers import in_simpy  # noqa: E402
+import numpy as np
+from lending_peers import in_simpy
 
-import fogline  # noqa: E402
-from fogline.lending.policies.base import HEURISTICS  # noqa: E402
-from fogline.lending.policies.q_learning import POLICY, Learner  # noqa: E402
-from fogline.lending.simulation import Simulation  # noqa: E402
-from fogline.scenario.emergencies import load_alarms  # noqa: E402
-from fogline.scenario.loading import load_scenario  # noqa: E402
-from fogline.study import entrants  # noqa: E402, F401 (registers the policies)
+import fogline
+from fogline.lending.policies.base import HEURISTICS
+from fogline.lending.policies.q_learning import POLICY, Learner
+from fogline.lending.simulation import Simulation
+from fogline.scenario.emergencies import load_alarms
+from fogline.scenario.loading import load_scenario
+from fogline.study import entrants  # noqa: F401 (registers the policies)
 
 
 def ring(fragments, emergencies):

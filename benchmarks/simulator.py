@@ -10,12 +10,12 @@ from common import print_table, race, use_one_core
 
 use_one_core()
 
-from placement_peers import in_plain_python, in_simpy  # noqa: E402
+from placement_peers import in_plain_python, in_simpy
 
-import fogline  # noqa: E402
-from fogline.scenario.loading import load_scenario  # noqa: E402
-from fogline.scenario.site import draw_site  # noqa: E402
-from fogline.scenario.workload import load_workload  # noqa: E402
+import fogline
+from fogline.scenario.loading import load_scenario
+from fogline.scenario.site import draw_site
+from fogline.scenario.workload import load_workload
 
 SEED, PEER_TASKS, OUR_TASKS = 7, 100_000, 5_000_000
 

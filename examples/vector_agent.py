@@ -28,5 +28,5 @@ def act(seen, mask):
 agent = fogline.agent_policy(act, "reinforce", observation="rich")
 result = fogline.compare("city", [agent, "random", "earliest-finish"], seeds=3)
 print(result)
-agent_delay, random_delay, _ = result.summary["mean_delay"]
+agent_delay, random_delay, _ = result.placement.summary["mean_delay"]
 assert agent_delay < random_delay, "the agent should have learned something"

@@ -55,10 +55,11 @@ def test_the_same_actions_give_the_same_delays_as_in_compare():
     ).placement.tasks
     env = gymnasium.make("fogline/Placement-v0", scenario="city", set=changes)
     actions = map(env.unwrapped.choices.index, log["machine"])
-    finished = np.concatenate(
-        [info["finished"] for _, info in episode(env, lambda *_: next(actions), 4)]
+    steps = episode(env, lambda *_: next(actions), 4)
+    finished = sorted(
+        (each["task"], each["delay"]) for _, info in steps for each in info["finished"]
     )
-    assert np.array_equal(np.sort(finished, order="task")["delay"], log["delay"])
+    assert finished == log.select("task", "delay").rows()
 
 
 @pytest.mark.parametrize("observation", ["paper", "rich"])
@@ -77,7 +78,7 @@ def test_an_agent_does_in_compare_just_what_it_does_here(decision, scenario, cha
     )
     assert any(info["was_invalid"] for _, info in steps)
     if decision == "placement":
-        assert sorted(np.concatenate([info["finished"]["task"] for _, info in steps])) == list(
+        assert sorted(each["task"] for _, info in steps for each in info["finished"]) == list(
             range(1500)
         )
         assert len(steps) > 1500

@@ -184,5 +184,5 @@ def test_the_examples_run(name):
     example = Path(__file__).parents[2] / "examples" / f"{name}.py"
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert "mean_delay" in done.stdout
-    assert "plain Python" not in done.stderr or name == "vector_agent"
+    assert "mean" in done.stdout
+    assert "plain Python" not in done.stderr

@@ -195,6 +195,31 @@ class Struct:
         """A copy with its own scalars, which shares this one's arrays and structs."""
         return type(self)(**{name: getattr(self, name) for name in self._fields} | changes)
 
+    def move_into(self, arena: NDArray[np.uint8], largest: int = 8192) -> NDArray[np.uint8]:
+        """Put this struct, and the small arrays and structs under it, side by side in zeroed memory.
+
+        Many copies of one struct are then far kinder to the cache. Each array starts on a cache
+        line and is followed by zeros to the next. Returns the part of the arena that is left.
+        """
+
+        def moved(array: NDArray[Any]) -> NDArray[Any]:
+            nonlocal arena
+            room = array.nbytes + -array.nbytes % 64
+            if not 0 < room <= min(largest, len(arena)):
+                return array
+            copy, arena = arena[: array.nbytes].view(array.dtype).reshape(array.shape), arena[room:]
+            copy[...] = array
+            return copy
+
+        self._words = moved(self._words)
+        self.address = self._words.ctypes.data
+        _LIVE[self.address] = self
+        for name, value in self._owned.items():
+            if isinstance(value, Struct):
+                arena = value.move_into(arena, largest)
+            setattr(self, name, value if isinstance(value, Struct) else moved(value))
+        return arena
+
 
 _LIVE: WeakValueDictionary[int, Struct] = WeakValueDictionary()
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fogline.compiled.callback import Callback
 from fogline.compiled.functions import Hook, call, kernel
+from fogline.compiled.lanes import padded
 from fogline.compiled.structs import (
     FlagGrid,
     Flags,
@@ -25,6 +26,9 @@ from fogline.scenario.inputs import Inputs, read_inputs
 from fogline.scenario.loading import Source, load_scenario
 
 MAX_STEPS = 100_000_000  # of one episode, times the copies
+_ARENA = (
+    65 * 1024
+)  # bytes for each copy's small arrays; no power of two, which would thrash the cache
 START = -1  # in place of an action, to get the first observation
 
 
@@ -115,6 +119,7 @@ class Copies:
         )
         if reward:
             self.binding.announce()
+        self.arenas = padded(np.zeros((count, _ARENA // 8), np.int64)).view(np.uint8)
         self._runs: list[Any] = [None] * count
 
     def start(self, copy: int, seed: int) -> None:

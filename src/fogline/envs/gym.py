@@ -31,19 +31,17 @@ class _Stepper:
             board.masks,
             board.was_invalid,
         )
-        self._outcome = np.dtype(np.asarray(board.outcomes).dtype.descr)
-        self._outcomes = np.asarray(board.outcomes).view(
-            np.dtype((np.void, self._outcome.itemsize))
-        )
+        self._outcomes = np.asarray(board.outcomes)
         observations = gymnasium.spaces.Box(0, copies.high.astype(np.float32), dtype=np.float32)
         return observations, gymnasium.spaces.Discrete(len(copies.choices))
 
-    def _step(self) -> Array:
+    def _step(self) -> int:
+        """Gives the count of tasks that ended."""
         count = step_all(self._board)
         if count < 0:
             raise InputError(f"An action must be from 0 to {len(self.choices) - 1}.")
         self._copies.binding.check()
-        return self._outcomes[:count].copy().view(self._outcome)
+        return count
 
 
 class Single(_Stepper, gymnasium.Env[Array, np.int64]):
@@ -62,7 +60,10 @@ class Single(_Stepper, gymnasium.Env[Array, np.int64]):
         if self._ended.item():
             raise gymnasium.error.ResetNeeded("The episode is over. Call reset().")
         self._actions[0] = action
-        finished = self._step()
+        finished = [
+            {"task": task, "machine": machine, "delay": delay}
+            for _, task, machine, delay in map(self._outcomes.item, range(self._step()))
+        ]
         info = {
             "action_mask": self._mask.copy(),
             "finished": finished,
@@ -101,7 +102,10 @@ class Vector(_Stepper, VectorEnv[Array, Array, Array]):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         self._actions[:], over = actions, self._ended.nonzero()[0]
-        info: dict[str, Any] = {"finished": self._step()}
+        ended = self._outcomes[: self._step()]
+        info: dict[str, Any] = {
+            "finished": {key: ended[key].copy() for key in ("env", "task", "machine", "delay")}
+        }
         for copy in over.tolist():
             self._restart(copy, None)
         for copy in self._ended.nonzero()[0].tolist():

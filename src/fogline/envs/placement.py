@@ -122,6 +122,7 @@ def observe(fleet: Fleet, task: Task, seen: Singles, mask: Flags, is_rich: bool)
     count, waits, tasks, slots = len(fleet.slots), fleet.scores, fleet.tasks, fleet.slots
     for first in range(0, count, WIDE):
         full = as_bits(slots[block(first)] <= tasks[block(first)])
+        full &= (1 << min(count - first, WIDE)) - 1
         while full:
             refresh(fleet, first + ones((full & -full) - 1))
             full &= full - 1
@@ -184,6 +185,9 @@ class PlacementCopies(Copies):
         feed(
             run.world, rough, Batch(*map(np.concatenate, zip(*workload.batches(seed), strict=True)))
         )
+        arena = self.arenas[copy]
+        arena[:] = 0
+        rough.move_into(run.world.move_into(arena))
         episode = Episode(
             board=self.board,
             copy=copy,

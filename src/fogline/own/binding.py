@@ -34,6 +34,7 @@ from fogline.placement.fleet import Fleet, Task
 from fogline.placement.policies.base import Policy as PlacementPolicy
 
 _CAREFUL_CALLS = 2000
+_CHOSEN = "it was made so"
 _PLAIN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _log = logging.getLogger("fogline")
 _compiled: dict[tuple[Any, ...], tuple[Any, Any] | str] = {}  # or why it could not be
@@ -73,7 +74,7 @@ class Binding:
             raise self._failure("could not make its state", error, own.state) from error
         state, seen = _held(given) if own.state else (None, None)
         if not own.compiled:
-            self.why_plain = "it asks to"
+            self.why_plain = _CHOSEN
         elif own.state and state is None:
             self.why_plain = "its state is not an array, or a dictionary of arrays and numbers"
         extra = (seen,) if own.state else ()
@@ -110,7 +111,9 @@ class Binding:
         return callback
 
     def announce(self) -> None:
-        if self.why_plain:
+        if self.why_plain == _CHOSEN:
+            _log.info(f"{self.name} runs as plain Python.")
+        elif self.why_plain:
             _log.warning(
                 f"{self.name} runs as plain Python, which is slower, because {self.why_plain}."
             )
@@ -203,7 +206,7 @@ def _held(given: Any) -> tuple[Struct | None, Any]:
     values = {key: _plainest(value) for key, value in values.items()}
     if not all(map(_fits, values.values())) or {"address", "replace"} & values.keys():
         return None, SimpleNamespace(**given) if isinstance(given, Mapping) else given
-    kinds = tuple(
+    kinds: Any = tuple(
         (key, numba.typeof(v) if isinstance(v, np.ndarray) else type(v))
         for key, v in values.items()
     )

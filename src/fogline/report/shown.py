@@ -1,13 +1,17 @@
 """What any result with a page can do: write it, export its figures, and show in a notebook."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any
+
+from rich.console import Console
 
 from fogline.files import whole_files
 from fogline.report import svg
 from fogline.report.html import render, render_tables
 from fogline.report.page import Page
+from fogline.report.terminal import show
 
 
 class Shown:
@@ -31,6 +35,14 @@ class Shown:
     def save_figures(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write each chart as SVG."""
         return svg.save_figures(self.page(), Path(folder))
+
+    def __repr__(self) -> str:
+        text = io.StringIO()
+        show(
+            self.page().sections,
+            Console(file=text, width=100, color_system=None, force_jupyter=False),
+        )
+        return text.getvalue().rstrip()
 
     def _repr_html_(self) -> str:
         return render_tables(self.page())

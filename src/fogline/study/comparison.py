@@ -113,9 +113,6 @@ class Comparison(Shown):
             if name not in kept and Path(folder, name).exists():
                 _log.warning(f"{Path(folder, name)} is left from an earlier run.")
 
-    def __repr__(self) -> str:
-        return f"Comparison of {self.scenario}\n{self.summary.select(pl.exclude('^.*_margin$'))}"
-
     def _half(self, kind: type[_R]) -> _R:
         for half in self.halves:
             if isinstance(half, kind):

@@ -22,7 +22,7 @@ def tasks(
     workload = read_inputs(load_scenario(scenario, set)).workload
     if workload is None or workload.count > MAX_ROWS:
         raise InputError(f"The scenario must have from 1 to {MAX_ROWS:,} tasks.")
-    batches = (batch._asdict() for batch in workload.batches(*seed_list([seed])))
+    batches = (batch._asdict() for batch in workload.batches(seed_list([seed])[0]))
     table = pl.concat(
         pl.DataFrame({name: column for name, column in each.items() if len(column)})
         for each in batches
@@ -38,7 +38,7 @@ def emergencies(
     alarms = read_inputs(load_scenario(scenario, set)).alarms
     if alarms is None:
         raise InputError("The scenario has no emergencies.")
-    spells = alarms.spells(*seed_list([seed]))
+    spells = alarms.spells(seed_list([seed])[0])
     columns = {
         "device": pl.Series(alarms.city.names).gather(spells.subject),
         "start": spells.start,

@@ -84,7 +84,7 @@ def random_trial(rng: np.random.Generator) -> Trial:
     workload = load_workload(scenario.tasks)
     site = draw_site(scenario, workload.kinds, seed)
     demand = Demand(site)
-    list(demand.watch(workload.batches(seed)), float(rng.choice(_PRICES)))
+    list(demand.watch(workload.batches(seed)))
     load = float(np.exp(rng.uniform(np.log(0.03), np.log(0.85))))
     rate = load / demand.typical_load
     changes: dict[str, Any] = {"tasks.rate": rate}

@@ -14,7 +14,7 @@ class Claim:
     reproduced: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Reproduction(Shown):
     title: str
     seeds: int

@@ -35,7 +35,7 @@ MAX_RUNS = 200_000
 _log = logging.getLogger("fogline")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Sweep(Shown):
     runs: pl.DataFrame
     """A row for each point, policy and seed: the keys that vary, and then the figures."""
