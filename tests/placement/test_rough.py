@@ -30,10 +30,11 @@ def link(text, **keys):
         ("0.0\t8\n1.0\t0\n2.0\t0\n3.0\t16\n", {}),
         ("Bus 57\ntime (s);rate (kbit/s)\n5;8000,0\n6;0\n\n7;0\n8;16000\n", {}),
         ("8,Mbits/sec\n0,bits/sec\n0.0,Kbits/sec\n16000,Kbits/sec\n", {}),
+        ("rate,time\n8,0\n0,1\n0,2\n16,3\n", {}),
         ("1\n0\n0\n2\n", {"unit": "MB/s"}),
         ("4 Mbps\n0 Mbps\n0 Mbps\n8 Mbps\n", {"scale": 2}),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_link_follows_its_trace_through_gaps_and_loops(text, keys):
     # 1 MB in the first second, nothing for two, and 2 MB in the fourth.
@@ -58,13 +59,14 @@ def test_a_packet_trace_carries_a_packet_at_each_stamp(gaps, start, packets):
     ("text", "message"),
     [
         ("1 5\n2 x y\n", "line 2"),
+        ("0 ?\n1 5\n", "line 1"),
         ("1 5\n1 6\n", "line 2.*not later"),
         ("0.5\n0.7\n", "line 1.*give their unit"),
         ("5,Mb\n", "line 1.*bits or bytes"),
         ("0 0\n1 0\n", "never above zero"),
         ("nothing\n", "found no rates"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_link_trace_is_named(text, message):
     with pytest.raises(fogline.InputError, match=f"link.txt.*{message}"):

@@ -49,7 +49,7 @@ def build_city(scenario: Scenario, logged: Sequence[str] = ()) -> City:
     members = [each.names for each in groups]
     named = {label_key(name) for names in members for name in names}
     patterns = [(n, label_key(each.match)) for n, each in enumerate(groups) if each.match]
-    for name in sorted(logged):
+    for name in sorted(logged, key=label_key):
         if (key := label_key(name)) not in named:
             for at in [n for n, pattern in patterns if fnmatchcase(key, pattern)][:1]:
                 members[at].append(name)

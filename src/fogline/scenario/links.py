@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -133,7 +133,8 @@ def _cells(path: Path) -> Table:
             f"{path}: found no rates. docs/traces.md lists the formats of link traces."
         )
     body = fits.cum_sum() > 0
-    lines.check("line", body & ~fits, "is not a time, a rate, or a time and a rate.")
+    is_title = ~body & ~text.str.contains(r"^[-+.]?\d")
+    lines.check("line", ~is_title & ~fits, "is not a time, a rate, or a time and a rate.")
     table = Table(path, lines.frame.hstack(cells), lines.locate).where(body)
     for name in ("second", "unit"):
         is_blank = table.frame[name].is_null()
@@ -142,6 +143,9 @@ def _cells(path: Path) -> Table:
         )
     # A header may name the unit, as in "rate (kbit/s)".
     titles = " ".join(text.filter(~body).tail(1))
+    if re.search(r"(?i)(rate|bandwidth|throughput|bit).*[,;\s]\W*(time|seconds)", titles):
+        swapped = table.frame.rename({"first": "second", "second": "first"})
+        table = replace(table, frame=swapped)
     if named := re.search(r"(?i)(?<![a-z])[kmg]?(?:bits?|bytes?|b)(?:ps|/s(?:ec)?)\b", titles):
         table = table.having(pl.col("unit").fill_null(named[0]))
     return table

@@ -29,6 +29,7 @@ from fogline.study.half import Study, some_of, stacked
 from fogline.study.jobs import Job
 
 _HISTORY = 20_000  # changes of loans, kept for the timeline
+_KEPT_EMERGENCIES = 1_000_000
 _COSTS = {"adaptive": 8.0, "q-learning": 3.0}  # of an event, against a task under a heuristic
 
 
@@ -53,7 +54,8 @@ class LendingStudy(Study):
             inputs.alarms.city,
             self.scenario.lending.learning,
         )
-        self._events, self._drawing = lru_cache(2)(self.alarms.events), threading.Lock()
+        kept = max(int(_KEPT_EMERGENCIES / self.alarms.expected), 2)  # seeds, for the next policy
+        self._events, self._drawing = lru_cache(kept)(self.alarms.events), threading.Lock()
         self.note(*self.alarms.notes)
 
     def events(self, seed: int) -> Events:

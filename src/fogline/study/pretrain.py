@@ -25,7 +25,8 @@ from fogline.study.jobs import Job, Runner
 SEED, ROUNDS, POPULATION, SCENARIOS, TASKS = 1000, 60, 32, 40, 4000
 _PRICES = (0, 0, 0.15, 0.6, 1.5, 1.5, 4)
 _START = {
-    "queue": 1.0,
+    "queue": 0.7,
+    "turnover": 0.7,
     "boot": 0.7,
     "link": 0.5,
     "share": 0.5,

@@ -35,7 +35,7 @@ from fogline.scenario.placement import Placement
 from fogline.scenario.site import Site
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
-_PRICE_AT_HALF, _LEAST_PRICE, _MOST_PRICE = 1.35, 0.003, 300.0
+_PRICE_AT_HALF, _LEAST_PRICE, _MOST_PRICE = 1.55, 0.003, 300.0
 _RECHECKS = 3  # times that it scores again, on finding that its choice has an overdue task
 
 
@@ -139,6 +139,14 @@ def _planned_until(fleet: Fleet, task: Task, end: float) -> float:
 @helper
 def _count_tasks(adaptive: Adaptive, fleet: Fleet, machine: int) -> None:
     adaptive.scorer.use[machine] = fleet.tasks[machine] / fleet.slots[machine]
+    if fleet.tasks[machine] >= fleet.slots[machine]:
+        first, rate = fleet.machines[machine].first_slot, 0.0
+        for slot in range(first, first + fleet.slots[machine]):
+            run = fleet.tickets[fleet.holder[slot]].run
+            rate += 1 / max(
+                max(run, fleet.now - (fleet.due[slot] - run)), 1e-9
+            )  # or its age, if more
+        adaptive.scorer.turnover[machine] = fleet.slots[machine] / rate
     if not adaptive.scans_all:
         note_tasks(adaptive.shortlist, fleet, machine)
 

@@ -22,7 +22,8 @@ _LATENESS = 50.0  # a second past a deadline counts as so many of delay
 class Weights(Row):
     # Delay, where run times are uncertain.
     wait: float  # how much to discount the predicted wait for a slot
-    queue: float  # the wait if run times had no memory
+    queue: float  # the wait if run times had no memory, and were all typical
+    turnover: float  # the same, if they were as expected of the tasks that are there
     # The cost to later tasks.
     boot: float  # booting is not all lost, since later tasks find the machine up
     thrift: float  # but that counts for less as awake time gets dearer
@@ -52,6 +53,9 @@ class Scorer(Struct):
     use: Floats  # tasks for each slot
     per_slot: Floats  # 1 / slots
     heat: Floats  # how often a task has filled it
+    turnover: (
+        Floats  # if it is full, the harmonic mean of the time that its running tasks have left
+    )
     busy_until: Floats  # when its last task ended or is expected to; infinity if it is always on
     costs: Floats  # 0 if it is always on, and else 1
 
@@ -67,6 +71,7 @@ def new_scorer(site: Site, weights: Floats, price: float, idle_timeout: float) -
         use=padded(np.zeros(count)),
         per_slot=padded(1 / site.slots),
         heat=padded(np.zeros(count)),
+        turnover=padded(np.zeros(count)),
         busy_until=padded(np.full(count, -np.inf)),
         costs=padded(1.0 - always_on),
     )
@@ -81,6 +86,7 @@ def prepare(scorer: Scorer, fleet: Fleet, uncertainty: float, work: float) -> No
     terms.wait = max(1 - weights.wait * uncertainty, 0.05) + abs(weights.backlog) * load
     terms.wait += abs(weights.deferral) * price * load
     terms.queue = abs(weights.queue) * uncertainty * work
+    terms.turnover = abs(weights.turnover) * uncertainty
     terms.boot = 1 - (1 - alone) / (1 + price * abs(weights.thrift)) * min(abs(weights.boot), 1.0)
     terms.link = 1 + (0.0 if fleet.reserved else abs(weights.link) * load)
     terms.crowding, terms.pressure = abs(weights.crowding), abs(weights.pressure) * load
@@ -105,11 +111,12 @@ def score(scorer: Scorer, fleet: Fleet, machine: Any, task: Task) -> Any:
     end, held = start + run, upload + run if fleet.reserved else run
     is_awake = now <= fleet.sleeps_at[machine]
     ahead = max(use - 1.0 + per_slot, 0.0)  # tasks that must end first, for each slot
+    queue = ahead * (slowness * terms.queue + scorer.turnover[machine] * terms.turnover)
 
     delay = (
         (ready - now) * pick(is_awake, 1.0, per_slot * 0.0 + terms.boot) + upload * terms.link + run
     )
-    delay = delay + max(start - ready - upload, 0.0) * terms.wait + ahead * slowness * terms.queue
+    delay = delay + max(start - ready - upload, 0.0) * terms.wait + queue
     later = held * (scorer.heat[machine] * per_slot * terms.crowding + terms.pressure)
     needed_until = max(
         scorer.busy_until[machine], pick(use <= 0.0, now - scorer.idle_timeout, use * 0.0 + now)
@@ -124,6 +131,6 @@ def score(scorer: Scorer, fleet: Fleet, machine: Any, task: Task) -> Any:
         total, end = total + reply, end + reply
     if task.deadline < np.inf:
         # Where run times are uncertain, it aims to be early by as much as they may be out.
-        margin = (end - now + ahead * slowness * terms.queue) * (1 + terms.doubt)
+        margin = (end - now + queue) * (1 + terms.doubt)
         total = total + max(margin - (task.deadline - now), 0.0) * (_LATENESS * (1 + scorer.price))
     return total
