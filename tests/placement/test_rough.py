@@ -30,11 +30,13 @@ def link(text, **keys):
         ("0.0\t8\n1.0\t0\n2.0\t0\n3.0\t16\n", {}),
         ("Bus 57\ntime (s);rate (kbit/s)\n5;8000,0\n6;0\n\n7;0\n8;16000\n", {}),
         ("8,Mbits/sec\n0,bits/sec\n0.0,Kbits/sec\n16000,Kbits/sec\n", {}),
-        ("rate,time\n8,0\n0,1\n0,2\n16,3\n", {}),
+        ("rate,time\n8,0\n0,1\n0,2\n16,3\n", {"unit": "Mbit/s"}),
+        ("# time(ms) rateKbps\n0 8000\n1000 0\n2000 0\n3000 16000\n", {}),
+        ("t,bytes_per_second\n0,1e6\n1,0\n2,0\n3,2e6\n", {}),
         ("1\n0\n0\n2\n", {"unit": "MB/s"}),
         ("4 Mbps\n0 Mbps\n0 Mbps\n8 Mbps\n", {"scale": 2}),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_link_follows_its_trace_through_gaps_and_loops(text, keys):
     # 1 MB in the first second, nothing for two, and 2 MB in the fourth.
@@ -60,13 +62,14 @@ def test_a_packet_trace_carries_a_packet_at_each_stamp(gaps, start, packets):
     [
         ("1 5\n2 x y\n", "line 2"),
         ("0 ?\n1 5\n", "line 1"),
+        ("time,rate\n0,5\n", "names no unit"),
         ("1 5\n1 6\n", "line 2.*not later"),
         ("0.5\n0.7\n", "line 1.*give their unit"),
         ("5,Mb\n", "line 1.*bits or bytes"),
         ("0 0\n1 0\n", "never above zero"),
         ("nothing\n", "found no rates"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_link_trace_is_named(text, message):
     with pytest.raises(fogline.InputError, match=f"link.txt.*{message}"):
@@ -234,3 +237,20 @@ def test_raycloudsims_task_sets_need_no_mapping():
     text = "TaskName,GenerationTime,TaskID,TaskSize,CyclesPerBit,TransBitRate,DDL\nt0,0.5,0,80,500.0,20,30\n"
     task = read(text, clock="2 GHz").row(0, named=True)
     assert (task["size"], task["runtime"], task["deadline"]) == (10_000, 0.02, 30)
+
+
+@pytest.mark.parametrize(
+    ("rows", "finish"),
+    [
+        ("m,1,fault_start m,5,fault_start m,8,fault_end m,30,fault_end", 39),
+        ("m,1,down m,5,down m,8,up m,30,up", 17),
+        ("m,1,down", 109),
+        ("m,1,up", 9),
+    ],
+)
+def test_faults_nest_and_states_do_not(rows, finish):
+    text = "\n".join(["machine,time,state", *rows.split()])
+    scenario = traced([ONE], [(0, 9, 0), (100, 1, 0)])
+    assert run(scenario | outages(text))[0]["finish"][0] == finish
+    with pytest.raises(fogline.InputError, match="neither on nor off"):
+        run(scenario | outages("machine,time,state\nm,1,on\n"))

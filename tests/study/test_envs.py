@@ -145,3 +145,14 @@ def test_a_vector_is_its_copies_and_restarts_them(name, changes):
         assert np.array(rewards)[: len(steps), copy].tolist() == [reward for reward, _ in steps]
         over = np.flatnonzero(np.array(ends)[:, copy])
         assert (over[0], len(over) > 1) == (len(steps) - 1, True)
+
+
+def test_a_vector_reports_each_copys_finished_tasks():
+    envs = gymnasium.wrappers.vector.DictInfoToList(
+        gymnasium.make_vec("fogline/Placement-v0", 3, set={"tasks.count": 30})
+    )
+    envs.reset(seed=0)
+    steps = [envs.step(np.full(3, n))[4] for n in range(30)]
+    for copy in range(3):
+        tasks = np.concatenate([infos[copy]["finished"]["task"] for infos in steps])
+        assert sorted(tasks[tasks >= 0]) == list(range(30))

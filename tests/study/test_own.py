@@ -150,3 +150,32 @@ def test_a_learner_follows_the_users_reward(learner):
         reward=lambda fleet, task, delay: task.machine == 4,
     )
     assert (log["machine"] == "machine-5").mean() > 0.9
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_writing_into_the_fleet_or_the_ledger_is_an_error(compiled):
+    def place(fleet, task):
+        scores = fleet.tasks
+        scores += 1
+        return 0
+
+    def lend(ledger, device):
+        spare = ledger.spare
+        spare *= 10
+        return -1
+
+    for policy in (
+        placement_policy(compiled=compiled)(place),
+        lending_policy(compiled=compiled)(lend),
+    ):
+        with pytest.raises(fogline.InputError, match="wrote into what it was shown"):
+            fogline.compare("city", policy, seeds=1)
+
+
+def test_an_edit_to_a_module_beside_the_policy_takes_effect():
+    Path("mine.py").write_text(
+        "import fogline\nfrom beside import pick\np = fogline.placement_policy(lambda f, t: pick())\n"
+    )
+    for machine in (1, 2):
+        Path("beside.py").write_text(f"def pick():\n    return {machine}\n")
+        assert run("city", "mine.py:p", set=QUICK)[0]["machine"][0] == f"depot-{machine}"

@@ -186,3 +186,30 @@ def test_the_examples_run(name):
     assert done.returncode == 0, done.stderr
     assert "mean" in done.stdout
     assert "plain Python" not in done.stderr
+
+
+def test_new_weights_in_a_policys_state_are_a_change(site):
+    Path("mine.py").write_text(
+        "import fogline, numpy\n@fogline.placement_policy(state=lambda _: numpy.loadtxt('w.txt', ndmin=1))\n"
+        "def mine(fleet, task, w):\n    return task.number % int(w[0])\n"
+    )
+    delays = []
+    for machines in "19":
+        Path("w.txt").write_text(machines)
+        delays += (
+            fogline.sweep(site, {"tasks.speedup": [1]}, "mine.py:mine", seeds=1, out="out")
+            .runs["mean_delay"]
+            .to_list()
+        )
+    assert delays[0] > 10 * delays[1]
+
+
+def test_every_points_files_are_read_first_and_its_warnings_given(site):
+    Path("bad.csv").write_text("arrival,runtime\n0,x\n")
+    with pytest.raises(fogline.InputError, match=r"^bad\.csv, line 2"):
+        fogline.sweep(site, {"tasks.file": ["tasks.csv", "bad.csv"]}, "random", out="out")
+    assert finished() == 0
+    (note,) = fogline.sweep(
+        site, {"placement.target.p95_delay": [1, 60]}, "adaptive", seeds=1
+    ).notes
+    assert note.startswith("At placement.target.p95_delay = 1: adaptive cannot meet")

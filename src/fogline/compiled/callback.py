@@ -11,5 +11,6 @@ class Callback(Struct):
     plain: int = 0  # the same in Python, which can say what went wrong
     state: int = 0  # the address of the user's state
     careful_calls: int = 0  # how many more go to `checked`
+    fault: int = 0  # what the compiled function did wrong, for `plain` to report
     argument: float = 0.0
     result: float = 0.0

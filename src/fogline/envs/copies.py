@@ -11,7 +11,9 @@ from fogline.compiled.lanes import padded
 from fogline.compiled.structs import (
     FlagGrid,
     Flags,
+    FloatGrid,
     Floats,
+    IntGrid,
     Ints,
     Row,
     Rows,
@@ -69,6 +71,22 @@ def step_all(board: Board) -> int:
         if not board.ended[copy]:
             board.ended[copy] = call(board.hook, (board.episodes[copy], board.actions[copy])) != 0
     return board.outcome_count
+
+
+@kernel
+def outcomes_by_copy(board: Board, count: int) -> tuple[IntGrid, IntGrid, FloatGrid]:
+    """Tasks, machines and delays, a row for each copy, padded with -1 and NaN."""
+    places, widest = np.zeros(count, np.int64), min(count, 1)
+    for at in range(1, count):
+        places[at] = (places[at - 1] + 1) * (board.outcomes[at].env == board.outcomes[at - 1].env)
+        widest = max(widest, places[at] + 1)
+    shape = (len(board.actions), widest)
+    tasks, machines, delays = np.full(shape, -1), np.full(shape, -1), np.full(shape, np.nan)
+    for at in range(count):
+        outcome = board.outcomes[at]
+        cell = (outcome.env, places[at])
+        tasks[cell], machines[cell], delays[cell] = outcome.task, outcome.machine, outcome.delay
+    return tasks, machines, delays
 
 
 @kernel

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from fogline.envs.copies import Copies, step_all
+from fogline.envs.copies import Copies, outcomes_by_copy, step_all
 from fogline.envs.lending import LendingCopies
 from fogline.envs.placement import PlacementCopies
 from fogline.errors import InputError
@@ -102,10 +102,9 @@ class Vector(_Stepper, VectorEnv[Array, Array, Array]):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         self._actions[:], over = actions, self._ended.nonzero()[0]
-        ended = self._outcomes[: self._step()]
-        info: dict[str, Any] = {
-            "finished": {key: ended[key].copy() for key in ("env", "task", "machine", "delay")}
-        }
+        count = self._step()
+        tasks, machines, delays = outcomes_by_copy(self._board, count)
+        info: dict[str, Any] = {"finished": {"task": tasks, "machine": machines, "delay": delays}}
         for copy in over.tolist():
             self._restart(copy, None)
         for copy in self._ended.nonzero()[0].tolist():

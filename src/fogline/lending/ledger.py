@@ -17,6 +17,12 @@ def rate_of(device: Device) -> int:
 
 
 @helper
+def spare_of(device: Device) -> int:
+    is_able = device.lends & (device.place == NONE)
+    return max(device.rate - device.cut - device.floor - device.lent, 0) * is_able
+
+
+@helper
 def _excess(device: Device) -> int:
     return rate_of(device) - device.rate - device.extra
 
@@ -41,7 +47,7 @@ def lend(ledger: Ledger, lender: int, borrower: int, amount: int) -> int:
     taker = ledger.devices[borrower]
     if not may_use(ledger, taker.fragment, lender):
         return 0
-    amount = min(amount, min(ledger.spare[lender], taker.need))
+    amount = min(amount, min(spare_of(ledger.devices[lender]), taker.need))
     if amount <= 0:
         return 0
     number = taker.taken
@@ -91,8 +97,7 @@ def repay_excess(ledger: Ledger) -> None:
 def touch(ledger: Ledger, number: int) -> None:
     """Note that something about a device has changed."""
     device = ledger.devices[number]
-    is_able = device.lends & (device.place == NONE)
-    ledger.spare[number] = max(device.rate - device.cut - device.floor - device.lent, 0) * is_able
+    ledger.spare[number] = spare_of(device)
     need = max(-_excess(device), 0) * (device.place != NONE)
     home = ledger.fragments[device.fragment]
     home.lacking += need - device.need

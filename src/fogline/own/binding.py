@@ -20,10 +20,14 @@ from fogline.errors import InputError, quote
 from fogline.lending.books import Ledger
 from fogline.lending.policies.base import Policy as LendingPolicy
 from fogline.own.compiling import (
+    CAREFUL_CALLS,
     CHOOSE_LENDER,
     CHOOSE_MACHINE,
     HEAR_FINISH,
     INVALID,
+    MISANSWERED,
+    SEALED_CALLS,
+    TAMPERED,
     Role,
     compile_for,
     reason,
@@ -33,7 +37,6 @@ from fogline.own.fingerprint import fingerprint
 from fogline.placement.fleet import Fleet, Task
 from fogline.placement.policies.base import Policy as PlacementPolicy
 
-_CAREFUL_CALLS = 2000
 _CHOSEN = "it was made so"
 _PLAIN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _log = logging.getLogger("fogline")
@@ -63,6 +66,7 @@ class Binding:
     def __init__(self, name: str, devices: list[str] | None = None) -> None:
         self.name, self._devices = name, devices
         self.why_plain: str | None = None
+        self.first_state: Any = None
         self._error: InputError | None = None
         self._kept: list[Any] = []
 
@@ -72,6 +76,7 @@ class Binding:
             given = own.state(subject) if own.state else None
         except Exception as error:
             raise self._failure("could not make its state", error, own.state) from error
+        self.first_state = given
         state, seen = _held(given) if own.state else (None, None)
         if not own.compiled:
             self.why_plain = _CHOSEN
@@ -97,7 +102,7 @@ class Binding:
         state: Struct | None = None,
         extra: tuple[Any, ...] = (),
     ) -> Callback:
-        callback = Callback(state=state.address if state else 0, careful_calls=_CAREFUL_CALLS)
+        callback = Callback(state=state.address if state else 0, careful_calls=CAREFUL_CALLS)
         plain = _PLAIN(
             lambda subject, item, _: self._call(role, function, callback, subject, item, extra)
         )
@@ -152,17 +157,28 @@ class Binding:
         if isinstance(subject, Fleet):
             tickets = np.asarray(subject.tickets)
             item = tickets[(item - tickets.ctypes.data) // tickets.itemsize]
+        callback.careful_calls -= 1
+        is_sealed = callback.careful_calls >= CAREFUL_CALLS - SEALED_CALLS
+        before = role.seal(subject, item) if is_sealed else 0
         try:
             answer = function(subject, item, *extra, *[callback.argument] * role.has_argument)
             taken = role.take(subject, item, answer, callback)
         except BaseException as error:
             self._error = self._failure(f"failed {self._where(subject, item)}", error, function)
             return -1
-        if taken == INVALID:
+        if callback.fault == TAMPERED or (is_sealed and role.seal(subject, item) != before):
+            problem = (
+                f"wrote into what it was shown {self._where(subject, item)}. Change a copy instead."
+            )
+        elif taken == INVALID:
             problem = (
                 f"gave {quote(answer)} {self._where(subject, item)}. It must give {role.expected}."
             )
-        elif callback.entry != callback.plain:
+        elif callback.fault == MISANSWERED:
+            problem = (
+                f"gave a bad answer {self._where(subject, item)}. It must give {role.expected}."
+            )
+        elif callback.fault:
             problem = (
                 f"failed {self._where(subject, item)}, but only when compiled. The arrays of a"
                 " fleet or a ledger take no negative index."

@@ -21,9 +21,12 @@ from fogline.compiled.structs import numba_type
 from fogline.lending.books import NONE, Ledger
 from fogline.lending.ledger import may_use
 from fogline.own.fingerprint import is_users, names_in
+from fogline.own.seals import seal_fleet, seal_ledger
 from fogline.placement.fleet import Fleet, Task, may_take
 
 INVALID = -2
+RAISED, MISANSWERED, TAMPERED = range(1, 4)
+CAREFUL_CALLS, SEALED_CALLS = 2000, 100
 
 
 def _index_of(answer: Any) -> int:
@@ -86,11 +89,8 @@ def _take_machine(fleet: Fleet, task: Task, answer: Any, callback: Callback) -> 
 @helper
 def _take_lender(ledger: Ledger, device: int, answer: Any, callback: Callback) -> int:
     lender = _index_of(answer)
-    return (
-        lender
-        if lender == NONE or may_use(ledger, ledger.devices[device].fragment, lender)
-        else INVALID
-    )
+    is_usable = lender != device and may_use(ledger, ledger.devices[device].fragment, lender)
+    return lender if lender == NONE or is_usable else INVALID
 
 
 @helper
@@ -113,17 +113,22 @@ class Role:
     expected: str
     has_argument: bool = False
 
+    @property
+    def seal(self) -> Any:
+        return seal_fleet if self.subject is Fleet else seal_ledger
+
 
 CHOOSE_MACHINE = Role(Fleet, _take_machine, "a machine that may take the task, or a score for each")
 HEAR_FINISH = Role(Fleet, _take_nothing, "")
 REWARD_PLACEMENT = Role(Fleet, _take_reward, "a finite number", has_argument=True)
-CHOOSE_LENDER = Role(Ledger, _take_lender, "a lender that the device may use, or -1")
+CHOOSE_LENDER = Role(Ledger, _take_lender, "another device that it may borrow from, or -1")
 REWARD_LENDING = Role(Ledger, _take_reward, "a finite number", has_argument=True)
 
 
 def compile_for(role: Role, function: Any, state: Any, checked: bool) -> Any:
     """A C function. `state` is the user's, as a struct, or None. Raises what Numba does."""
     jitted, take = _jitted(function, checked, {}), role.take
+    seal = role.seal
     item = numba_type(Task if role.subject is Fleet else int)
     as_state = state and from_address(numba_type(type(state)))
     callers = {
@@ -141,11 +146,18 @@ def compile_for(role: Role, function: Any, state: Any, checked: bool) -> Any:
         if not checked and callback.careful_calls:
             callback.careful_calls -= 1
             return call(callback.checked, (subject, item, callback))
+        is_sealed = checked and callback.careful_calls >= CAREFUL_CALLS - SEALED_CALLS
+        before = seal(subject, item) if is_sealed else 0.0
         try:
-            answer = take(subject, item, ask(subject, item, callback), callback)
+            answer, fault = take(subject, item, ask(subject, item, callback), callback), MISANSWERED
         except Exception:
-            answer = INVALID
-        return call(callback.plain, (subject, item, callback)) if answer == INVALID else answer
+            answer, fault = INVALID, RAISED
+        if is_sealed and seal(subject, item) != before:
+            answer, fault = INVALID, TAMPERED
+        if answer != INVALID:
+            return answer
+        callback.fault = fault
+        return call(callback.plain, (subject, item, callback))
 
     signature = types.int64(numba_type(role.subject), item, numba_type(Callback))
     return numba.cfunc(signature, error_model="numpy")(guarded)

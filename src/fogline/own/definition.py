@@ -82,12 +82,21 @@ def load(reference: str) -> Any:
         {"__name__": "__policy__", "__file__": str(path)},
     )
     sys.path.insert(0, str(path.parent))
+    imported, caches, sys.dont_write_bytecode = set(sys.modules), sys.dont_write_bytecode, True
     try:
         exec(compile(source, str(path), "exec"), found)
     except Exception as error:
         raise InputError(f"{file} does not run: {describe(error, str(path))}") from error
     finally:
         sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = caches
+        # The modules beside it are forgotten, to be read anew next time and sent whole to a cluster.
+        for module in sys.modules.keys() - imported:
+            top = module.partition(".")[0]
+            if top != "fogline" and any(
+                (path.parent / each).is_file() for each in (f"{top}.py", f"{top}/__init__.py")
+            ):
+                del sys.modules[module]
     if name not in found:
         own = [key for key, value in found.items() if isinstance(value, OwnPolicy)]
         raise InputError(f"{file}: defines no {quote(name)}. {suggest(name, own or found)}")

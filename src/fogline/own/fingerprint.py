@@ -55,7 +55,16 @@ def _parts(thing: Any, seen: set[int]) -> Iterator[bytes]:
         used = [thing.__globals__.get(name) for name in names]
         own = (each for each in used if isinstance(each, ModuleType) and _is_users_module(each))
         used += [vars(module).get(name) for module in list(own) for name in names]
-        yield from _parts((thing.__code__, thing.__defaults__, cells, used), seen)
+        yield from _parts(
+            (
+                thing.__code__,
+                thing.__defaults__,
+                [*(thing.__kwdefaults__ or {}).items()],
+                cells,
+                used,
+            ),
+            seen,
+        )
     elif isinstance(thing, ModuleType):
         yield thing.__name__.encode()
     elif isinstance(thing, frozenset | set):

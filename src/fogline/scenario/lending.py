@@ -84,6 +84,12 @@ class FragmentBursts(Section):
 
 class Emergencies(SpellSection):
     subject: ClassVar[str] = "device"
+    usual_on: ClassVar[str] = (
+        "on true 1 yes start begin open detected alarm alert active raised fault_start"
+    )
+    usual_off: ClassVar[str] = (
+        "off false 0 no end stop closed clear cleared none normal ok inactive fault_end"
+    )
     roles: ClassVar[dict[str, Dimension | None]] = {
         "device": None,
         **SpellSection.roles,

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo
 
@@ -64,6 +63,7 @@ class _SpeedStep(Section):
 class _LinkFile(Section):
     file: File
     unit: str | None = None  # of rates that the file gives bare
+    time_unit: str | None = None
     step: Period = 1.0  # between rates that have no times
     scale: Positive = 1.0
     decimal: Literal[".", ","] | None = None
@@ -108,7 +108,8 @@ Capacity = Annotated[Steps, PlainValidator(_capacity)]
 
 def _read_link(link: _LinkFile) -> Steps:
     """Lines of a millisecond for each packet, of a time and a rate, or of a rate and its unit."""
-    table = _cells(link.file)
+    table, header = _cells(link.file)
+    link = _as_headed(link, header, table)
     has_rates = link.unit or table.frame["unit"].count() or table.frame["second"].count()
     steps = _rates(link, table) if has_rates else _packets(link, table)
     if not steps.rates.any():
@@ -116,12 +117,12 @@ def _read_link(link: _LinkFile) -> Steps:
     return Steps(steps.times, np.minimum(steps.rates * link.scale, MAX_RATE), steps.period)
 
 
-def _cells(path: Path) -> Table:
-    """The lines from the first that is all numbers and units, so that titles do not count."""
+def _cells(path: Path) -> tuple[Table, str]:
+    """The lines from the first that is all numbers and units, so that titles do not count; and the header."""
     lines = numbered_lines(path, read_text(path, MAX_BYTES))
     text = lines.frame["line"].str.replace_all('"', "").str.strip_chars(" ,;\t")
-    lines = lines.where((text != "") & ~text.str.starts_with("#"))
-    text = text.filter((text != "") & ~text.str.starts_with("#"))
+    is_comment = text.str.starts_with("#") & (text.str.contains(r"^[-+.]?\d").cum_sum() > 0)
+    lines, text = lines.where((text != "") & ~is_comment), text.filter((text != "") & ~is_comment)
     # A comma parts cells only where nothing else does; otherwise it is a decimal mark.
     has_other = text.tail(1).str.contains(r"\d\s*[;\t]|\d +[\dA-Za-z]").all()
     number, gap = (_NUMBER, r"[;\s]+") if has_other else (_NUMBER.replace(",", ""), r"\s*,\s*")
@@ -141,14 +142,30 @@ def _cells(path: Path) -> Table:
         table.check(
             "line", is_blank != is_blank[0], "does not have the cells that the first row has."
         )
-    # A header may name the unit, as in "rate (kbit/s)".
     titles = " ".join(text.filter(~body).tail(1))
     if re.search(r"(?i)(rate|bandwidth|throughput|bit).*[,;\s]\W*(time|seconds)", titles):
         swapped = table.frame.rename({"first": "second", "second": "first"})
         table = replace(table, frame=swapped)
-    if named := re.search(r"(?i)(?<![a-z])[kmg]?(?:bits?|bytes?|b)(?:ps|/s(?:ec)?)\b", titles):
-        table = table.having(pl.col("unit").fill_null(named[0]))
-    return table
+    return table, titles
+
+
+def _as_headed(link: _LinkFile, header: str, table: Table) -> _LinkFile:
+    """A header's units, like "time (ms), rate_kbps", count where the scenario gives none."""
+    words = re.sub(r"(?<=[a-z]{3})(?=[KMG][bB])|_", " ", header)
+    rate = re.search(
+        r"(?i)\b(k|m|g|kilo|mega|giga|) ?(bit|byte|b)s?(ps|[ /]s|[ /]sec| per sec(?:ond)?)\b", words
+    )
+    time = re.search(r"(?i)\b(ms|millis\w*|us|min|minutes|hours)\b", words)
+    unit = link.unit
+    if rate and not unit:
+        is_bits = rate[2] == "b" and (rate[3] == "ps" or not rate[1].islower())
+        unit = f"{rate[1]}{'bit' if is_bits else rate[2]}/s"
+    if header and not unit and table.frame["second"].count() and not table.frame["unit"].count():
+        raise InputError(
+            f'{link.file}: its header names no unit for the rates. Give one, like unit = "Mbit/s".'
+        )
+    written = time and ("ms" if time[1].lower().startswith("milli") else time[1])
+    return link.model_copy(update={"unit": unit, "time_unit": link.time_unit or written})
 
 
 def _packets(link: _LinkFile, table: Table) -> Steps:
@@ -181,6 +198,13 @@ def _rates(link: _LinkFile, table: Table) -> Steps:
             np.arange(len(bits), dtype=np.float64) * link.step, bits, len(bits) * link.step
         )
     table.check("line", times[0].diff().fill_null(1) <= 0, "is not later than the row before.")
-    starts = times[0].to_numpy() - times[0][0]
+    table.check(
+        "line",
+        (times[0] > 1e11) & (link.time_unit is None),
+        'is not seconds. Give time_unit = "ms".',
+    )
+    starts = (times[0].to_numpy() - times[0][0]) * units.scale(
+        link.time_unit or "s", Dimension.TIME
+    )
     last = float(np.median(np.diff(starts))) if len(starts) > 1 else link.step
     return Steps(starts, bits, starts[-1] + last)

@@ -75,16 +75,17 @@ def load_failures(section: Outages, names: list[str], workload: Workload) -> Fai
         found.refuse_subjects(
             machine < 0, f"is not among the scenario's machines. {hint}", "machine"
         )
-    spells = found.spells.where(found.spells.end > found.spells.start)
-    first = found.origin + found.spells.start.min()
+    spells = found.spells
+    first = found.origin + (spells.start.min() if len(spells.start) else 0.0)
     if workload.trace and abs(first - workload.origin) < _DECADES and not section.any_names:
         zero = workload.origin
     else:
         zero = first if first > _DECADES / 10 else 0.0
     speedup = workload.tasks.speedup
     start, end = ((times + (found.origin - zero)) / speedup for times in (spells.start, spells.end))
+    end = np.where(found.is_open, np.maximum(end, workload.span), end)
     spells = Spells(machine[spells.subject], start.clip(0), end, {})
-    spells = spells.where((spells.subject < len(names)) & (end > 0))
+    spells = spells.where((spells.subject < len(names)) & (end > spells.start))
     if not (spells.start <= workload.span).any():
         found.log.notes.append(f"{section.file.name}: no outage falls while tasks arrive.")
     return Failures(section, len(names), workload.span, spells, found.log.notes)

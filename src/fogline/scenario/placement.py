@@ -106,6 +106,9 @@ class Target(Section):
 
 class Outages(SpellSection):
     subject: ClassVar[str] = "machine"
+    # "On" and "active" might describe the machine or its outage, so they are not guessed at.
+    usual_on: ClassVar[str] = "down fail failed failure fault offline fault_start outage_start"
+    usual_off: ClassVar[str] = "up ok recovered repaired online fault_end outage_end"
     roles: ClassVar[dict[str, Dimension | None]] = {"machine": None, **SpellSection.roles}
     generating: ClassVar[set[str]] = {"every", "lasts"}
 

@@ -14,13 +14,13 @@ from fogline.scenario.logs import Log, LogSection
 from fogline.tables.table import label_key
 from fogline.units import Dimension
 
-_ON = "on true 1 yes start begin open detected alarm alert active raised down fault_start"
-_OFF = "off false 0 no end stop closed clear cleared none normal ok inactive up fault_end"
 _NEITHER = ("unavailable", "unknown")
 
 
 class SpellSection(LogSection):
     subject: ClassVar[str]  # the role that names what a spell befalls
+    usual_on: ClassVar[str]  # the words for a spell's start that need no declaring
+    usual_off: ClassVar[str]
     generating: ClassVar[set[str]]  # the keys that only generated spells use
     roles: ClassVar[dict[str, Dimension | None]] = {
         "start": Dimension.TIME,
@@ -60,6 +60,7 @@ class SpellLog:
     names: list[str]  # of the subjects
     row_subject: NDArray[np.int64]  # for each row of the log, to find a name's line
     spells: Spells
+    is_open: NDArray[np.bool_]  # for each spell: it never ends
     origin: float  # what the spells' times count from
 
     def refuse_subjects(self, bad: NDArray[np.bool_], problem: str, role: str) -> None:
@@ -85,10 +86,17 @@ def read_spells(section: SpellSection) -> SpellLog:
     codes, names = log.labels(subject)
     spells = Spells(codes, start, end, values)
     if second == "state":
-        spells = _paired(spells, _states(log, section))
+        # Rows like "fault_start" each open a spell of their own. Other words give a state.
+        nests = all(label_key(word).endswith(("_start", "_end")) for word in log.labels("state")[1])
+        spells = _paired(spells, _states(log, section), nests)
     last = np.fmax.reduce(end, initial=start.max())
     return SpellLog(
-        log, names, codes, replace(spells, end=np.nan_to_num(spells.end, nan=last)), origin
+        log,
+        names,
+        codes,
+        replace(spells, end=np.nan_to_num(spells.end, nan=last)),
+        np.isnan(spells.end),
+        origin,
     )
 
 
@@ -104,7 +112,9 @@ def _time_roles(log: Log, section: SpellSection) -> tuple[str, str]:
 def _states(log: Log, section: SpellSection) -> NDArray[np.int64]:
     """1 for on, 0 for off, and -1 for a row that says neither."""
     meanings = (
-        dict.fromkeys(_NEITHER, -1) | dict.fromkeys(_OFF.split(), 0) | dict.fromkeys(_ON.split(), 1)
+        dict.fromkeys(_NEITHER, -1)
+        | dict.fromkeys(section.usual_off.split(), 0)
+        | dict.fromkeys(section.usual_on.split(), 1)
     )
     if section.on or section.off:  # if only one is given, whatever is not the one is the other
         meanings = dict.fromkeys(_NEITHER, -1)
@@ -113,7 +123,7 @@ def _states(log: Log, section: SpellSection) -> NDArray[np.int64]:
     otherwise = -2 if bool(section.on) == bool(section.off) else int(not section.on)
     codes, words = log.labels("state")
     states = np.array([meanings.get(label_key(word), otherwise) for word in words])[codes]
-    hint = 'Say what means which, like on = ["armed"], off = ["idle"].'
+    hint = 'Say which words start a spell and which end one, like on = ["bad"], off = ["good"].'
     log.table.check(log.columns["state"], pl.Series(states == -2), f"is neither on nor off. {hint}")
     if count := int((states == -1).sum()):
         why = " or ".join(map(quote, _NEITHER))
@@ -121,12 +131,19 @@ def _states(log: Log, section: SpellSection) -> NDArray[np.int64]:
     return states
 
 
-def _paired(rows: Spells, states: NDArray[np.int64]) -> Spells:
+def _paired(rows: Spells, states: NDArray[np.int64], nests: bool) -> Spells:
     """Each on row lasts to its subject's next row, so a repeated one may bring new values."""
     known = np.flatnonzero(states >= 0)
     order = known[np.lexsort((rows.start[known], rows.subject[known]))]
     rows = rows.where(order)
+    is_on = states[order] == 1
+    if nests:
+        total = pl.col("step").cum_sum()
+        steps = pl.DataFrame({"subject": rows.subject, "step": 2 * states[order] - 1})
+        is_on = (
+            steps.select((total > total.cum_min().clip(None, 0)).over("subject"))
+            .to_series()
+            .to_numpy()
+        )
     has_next = np.diff(rows.subject, append=-1) == 0
-    return replace(rows, end=np.where(has_next, np.roll(rows.start, -1), np.nan)).where(
-        states[order] == 1
-    )
+    return replace(rows, end=np.where(has_next, np.roll(rows.start, -1), np.nan)).where(is_on)

@@ -1,7 +1,7 @@
 """Running a scenario's placement half: each policy on each seed, gathered into results."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ from fogline.results.placement import MEAN_DELAY, UTILISATION, PlacementResults
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
 from fogline.scenario.outages import load_failures
+from fogline.scenario.placement import Target
 from fogline.scenario.site import Site, draw_site, idle_machine_notes
 from fogline.scenario.workload import Batch
 from fogline.study.entrants import Entrant
@@ -36,12 +37,8 @@ from fogline.study.half import Study, some_of, stacked
 from fogline.study.jobs import Job
 
 MAX_LOG_ROWS = 200_000_000
-_COSTS = {
-    "dqn": (400, 30),
-    "tlrl": (100, 15),
-    "q-table": (15, 10),
-    "adaptive": (3, 3),
-}  # a task: learning, frozen
+# Of a task while learning, and while frozen, against one under a simple heuristic.
+_COSTS = {"dqn": (400, 30), "tlrl": (100, 15), "q-table": (15, 10), "adaptive": (3, 3)}
 _CURVE = dict.fromkeys(("mean_delay", "utilisation", "reward", "q"), pl.Float64)
 
 
@@ -204,19 +201,9 @@ class PlacementStudy(Study):
         )
 
     def _note_missed_target(self, runs: Sequence[Run]) -> None:
-        target = self.settings.target
-        for label in dict.fromkeys(
-            run.label for run in runs if target and run.policy == ADAPTIVE.name
-        ):
-            assert target is not None
-            reached = float(
-                np.mean([run.outcome.figures[target.key] for run in runs if run.label == label])
-            )
-            if not reached <= 1.05 * target.seconds:
-                self.note(
-                    f"{label} cannot meet the target {target.key} of {number(target.seconds)} s here:"
-                    f" it reached {number(reached)} s. Add or improve machines, or relax the target."
-                )
+        for label in dict.fromkeys(run.label for run in runs if run.policy == ADAPTIVE.name):
+            figures = [run.outcome.figures for run in runs if run.label == label]
+            self.note(*missed_target(self.settings.target, label, figures))
 
     def _run(
         self,
@@ -295,6 +282,19 @@ class PlacementStudy(Study):
             pl.all(),
             delay=pl.col("finish") - pl.col("arrival"),
         )
+
+
+def missed_target(
+    target: Target | None, label: str, seeds: Sequence[Mapping[str, float]]
+) -> list[str]:
+    """A note, if `adaptive` ended well above its target."""
+    if target is None:
+        return []
+    reached = float(np.mean([figures[target.key] for figures in seeds]))
+    return [
+        f"{label} cannot meet the target {target.key} of {number(target.seconds)} s here: it reached"
+        f" {number(reached)} s. Add or improve machines, or relax the target."
+    ] * (not reached <= 1.05 * target.seconds)
 
 
 def curve_table(runs: Iterable[Run]) -> pl.DataFrame:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,13 @@ from fogline.report.html import render
 from fogline.report.page import Page
 from fogline.report.shown import Shown
 from fogline.results.sweep import paired, summarise
+from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario, plain_values
-from fogline.study.comparison import inert, open_studies, seed_list
+from fogline.scenario.placement import Placement
+from fogline.study.comparison import STUDIES, inert, open_studies, seed_list
 from fogline.study.entrants import Named
 from fogline.study.jobs import Job, Runner
+from fogline.study.placement import missed_target
 from fogline.study.sweep.cluster import run_on_cluster
 from fogline.study.sweep.journal import Journal
 from fogline.study.sweep.points import Files, Packer, Unit, identity, run_unit
@@ -131,7 +134,10 @@ def sweep(
         "seeds": chosen_seeds,
         "version": __version__,
     }
-    result = Sweep(runs, about, notes + _overload_notes(runs, list(values)))
+    late = _overload_notes(runs, list(values)) + _target_notes(plan, journal)
+    for note in late:
+        _log.warning(note)
+    result = Sweep(runs, about, notes + late)
     if out is not None:
         result.save(out)
     return result
@@ -144,18 +150,37 @@ def _plan(
     policies: Any,
     seeds: list[int],
 ) -> tuple[list[tuple[dict[str, Any], Unit]], Files, list[str], bool]:
-    """Every point is checked before any runs, and the first one's files are read too."""
+    """Every point is checked, and its files are read, before any runs."""
     points = [dict(zip(values, each, strict=True)) for each in product(*values.values())]
     loaded, packer = [load_scenario(scenario, {**fixed, **point}) for point in points], Packer()
     studies, fields, is_serial = open_studies(loaded[0], policies)
-    entrants = [(half, each, identity(each)) for half, field in fields.items() for each in field]
+    notes = dict.fromkeys(note for study in studies for note in study.notes)
+    # Settings cannot make a file unreadable, so points that differ only in those are read once.
+    distinct = {json.dumps(each.document | {"placement": 0, "lending": 0}): each for each in loaded}
+    for each in list(distinct.values())[1:]:
+        inputs = read_inputs(each)
+        for note in (
+            note for half in fields for note in STUDIES[half](inputs, logging.DEBUG).notes
+        ):
+            if note not in notes:
+                _log.warning(note)
+                notes[note] = None
+    entrants = [
+        (
+            study.decision,
+            each,
+            fingerprint(identity(each), each.own and study.bind(each, 0)[0].first_state),
+        )
+        for study in studies
+        for each in fields[study.decision]
+    ]
     plan = [
         (point, Unit(document, half, entrant, seed, fingerprint(document, half, same, seed)[:32]))
         for point, document in zip(points, map(packer.document, loaded), strict=True)
         for half, entrant, same in entrants
         for seed in seeds
     ]
-    return plan, packer.files, [note for study in studies for note in study.notes], is_serial
+    return plan, packer.files, list(notes), is_serial
 
 
 def _run_here(unit: Unit, files: Files, journal: Journal, progress: Progress) -> None:
@@ -175,9 +200,27 @@ def _column(key: str, values: list[Any]) -> pl.Series:
 
 def _overload_notes(runs: pl.DataFrame, keys: list[str]) -> list[str]:
     count = runs.filter(pl.col("load") > 1).select(keys).unique().height if "load" in runs else 0
-    notes = [
+    return [
         f"At {count:,} point(s) the load is more than the machines can carry, so queues grow."
     ] * bool(count)
-    for note in notes:
-        _log.warning(note)
+
+
+def _target_notes(plan: list[tuple[dict[str, Any], Unit]], journal: Journal) -> list[str]:
+    notes, placing = (
+        [],
+        (
+            pair
+            for pair in plan
+            if (pair[1].decision, pair[1].entrant.policy) == ("placement", "adaptive")
+        ),
+    )
+    for (point, document, label), seeds in groupby(
+        placing, lambda pair: (pair[0], pair[1].document, pair[1].entrant.label)
+    ):
+        target = Placement.model_validate(json.loads(document).get("placement", {})).target
+        where = ", ".join(f"{key} = {value}" for key, value in point.items())
+        notes += [
+            f"At {where}: {note}"
+            for note in missed_target(target, label, [journal.runs[unit.key] for _, unit in seeds])
+        ]
     return notes

@@ -35,7 +35,7 @@ from fogline.scenario.placement import Placement
 from fogline.scenario.site import Site
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
-_PRICE_AT_HALF, _LEAST_PRICE, _MOST_PRICE = 1.55, 0.003, 300.0
+_PRICE_AT_HALF, _LEAST_PRICE, _MOST_PRICE = 1.75, 0.003, 300.0
 _RECHECKS = 3  # times that it scores again, on finding that its choice has an overdue task
 
 
