@@ -7,6 +7,7 @@ Python owns all the memory and may swap an array for a larger one between calls.
 """
 
 import operator
+from collections.abc import Sequence
 from functools import cache
 from typing import (
     Annotated,
@@ -40,7 +41,8 @@ from numba.extending import (
 )
 from numpy.typing import NDArray
 
-Small = Annotated[int, "32 bits"]
+Small = Annotated[int, np.int32]
+Tiny = Annotated[int, np.int16]
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
 Ints = Annotated[NDArray[np.int64], types.int64[::1]]
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
@@ -49,6 +51,7 @@ FloatGrid = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 IntGrid = Annotated[NDArray[np.int64], types.int64[:, ::1]]
 FlagGrid = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
 SingleGrid = Annotated[NDArray[np.float32], types.float32[:, ::1]]
+ByteGrid = Annotated[NDArray[np.uint8], types.uint8[:, ::1]]
 ShortGrid = Annotated[NDArray[np.uint16], types.uint16[:, ::1]]
 
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
@@ -57,14 +60,14 @@ _WORD = ir.IntType(64)
 
 
 class Row:
-    """The fields of one row of a table. Subclass it with float, int, Small or bool fields."""
+    """The fields of one row of a table. Subclass it with fields of float, int, Small, Tiny or bool."""
 
     dtype: ClassVar[np.dtype[Any]]
 
     def __init_subclass__(cls) -> None:
         named = cls.__annotations__.items()
         fields = np.dtype(
-            [(name, np.int32 if kind is Small else kind) for name, kind in named], align=True
+            [(name, (get_args(kind) or (kind,))[-1]) for name, kind in named], align=True
         )
         cls.dtype = np.dtype((np.record, fields), align=True)
 
@@ -195,30 +198,30 @@ class Struct:
         """A copy with its own scalars, which shares this one's arrays and structs."""
         return type(self)(**{name: getattr(self, name) for name in self._fields} | changes)
 
-    def move_into(self, arena: NDArray[np.uint8], largest: int = 8192) -> NDArray[np.uint8]:
-        """Put this struct, and the small arrays and structs under it, side by side in zeroed memory.
 
-        Many copies of one struct are then far kinder to the cache. Each array starts on a cache
-        line and is followed by zeros to the next. Returns the part of the arena that is left.
-        """
+def move_into(arena: NDArray[np.uint8], structs: Sequence[Struct], largest: int = 8192) -> None:
+    """Put some structs, and then their small arrays, side by side in zeroed memory.
 
-        def moved(array: NDArray[Any]) -> NDArray[Any]:
-            nonlocal arena
-            room = array.nbytes + -array.nbytes % 64
-            if not 0 < room <= min(largest, len(arena)):
-                return array
-            copy, arena = arena[: array.nbytes].view(array.dtype).reshape(array.shape), arena[room:]
-            copy[...] = array
-            return copy
+    Many copies of them are then far kinder to the cache. Each part starts on a cache line and is
+    followed by zeros to the next. Only they may hold each other, since their addresses change.
+    """
 
-        self._words = moved(self._words)
-        self.address = self._words.ctypes.data
-        _LIVE[self.address] = self
-        for name, value in self._owned.items():
-            if isinstance(value, Struct):
-                arena = value.move_into(arena, largest)
-            setattr(self, name, value if isinstance(value, Struct) else moved(value))
-        return arena
+    def moved(array: NDArray[Any]) -> NDArray[Any]:
+        nonlocal arena
+        room = array.nbytes + -array.nbytes % 64
+        if not 0 < room <= min(largest, len(arena)):
+            return array
+        copy, arena = arena[: array.nbytes].view(array.dtype).reshape(array.shape), arena[room:]
+        copy[...] = array
+        return copy
+
+    for struct in structs:
+        struct._words = moved(struct._words)
+        struct.address = struct._words.ctypes.data
+        _LIVE[struct.address] = struct
+    for struct in structs:
+        for name, value in struct._owned.items():
+            setattr(struct, name, value if isinstance(value, Struct) else moved(value))
 
 
 _LIVE: WeakValueDictionary[int, Struct] = WeakValueDictionary()

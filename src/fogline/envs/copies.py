@@ -9,6 +9,7 @@ from fogline.compiled.callback import Callback
 from fogline.compiled.functions import Hook, call, kernel
 from fogline.compiled.lanes import padded
 from fogline.compiled.structs import (
+    ByteGrid,
     FlagGrid,
     Flags,
     FloatGrid,
@@ -56,6 +57,7 @@ class Board(Struct):
     was_invalid: Flags
     outcomes: Rows[Outcome]  # of the latest step, in all copies
     outcome_count: int = 0
+    arenas: ByteGrid
     is_rich: bool
     reward: Callback  # the user's own, if any
 
@@ -132,12 +134,12 @@ class Copies:
             ended=np.ones(count, bool),
             was_invalid=np.zeros(count, bool),
             outcomes=rows(Outcome, steps * count * (self.decision == "placement")),
+            arenas=padded(np.zeros((count, _ARENA // 8), np.int64)).view(np.uint8),
             is_rich=self.is_rich,
             reward=self.binding.callback(self.reward_role, reward) if reward else Callback(),
         )
         if reward:
             self.binding.announce()
-        self.arenas = padded(np.zeros((count, _ARENA // 8), np.int64)).view(np.uint8)
         self._runs: list[Any] = [None] * count
 
     def start(self, copy: int, seed: int) -> None:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fogline.compiled.functions import Hook, call, helper, kernel, pick, routine
-from fogline.compiled.lanes import WIDE, as_bits, bits, block, least, ones
-from fogline.compiled.structs import Flags, Singles, Struct
+from fogline.compiled.agenda import next_event
+from fogline.compiled.functions import Hook, call, from_address, helper, kernel, pick, routine
+from fogline.compiled.lanes import WIDE, as_bits, bits, block, least, ones, prefetch
+from fogline.compiled.structs import Flags, Singles, Struct, move_into, numba_type
 from fogline.envs.copies import START, Board, Copies
 from fogline.errors import InputError
 from fogline.own.compiling import REWARD_PLACEMENT
@@ -25,6 +26,7 @@ from fogline.study.placement import PlacementStudy
 
 RICH = 6  # numbers for each machine
 _LONGEST_WAIT = 1e9
+_STRUCTS = 1600  # bytes at the start of an arena
 
 
 class Episode(Struct):
@@ -41,6 +43,7 @@ class Episode(Struct):
 def step(episode: Episode, action: int) -> int:
     board, copy, fleet = episode.board, episode.copy, episode.world.fleet
     if action != START:
+        _look_ahead(board, copy)
         task, machine = fleet.tickets[episode.ticket], allowed_from(board.masks[copy], action)
         board.was_invalid[copy] = machine != action
         delay, (shortest, longest) = least_delay(fleet, machine, task), _delay_range(fleet, task)
@@ -70,6 +73,43 @@ def _note_outcome(fleet: Fleet, task: Task, episode: Episode) -> None:
         outcome.env, outcome.task, outcome.machine = episode.copy, task.number, task.machine
         outcome.delay = np.nan if task.outcome == DROPPED else fleet.now + task.reply - task.arrival
         board.outcome_count += 1
+
+
+_episode_at = from_address(numba_type(Episode))
+
+
+@helper
+def _look_ahead(board: Board, copy: int) -> None:
+    """Many copies do not fit the nearer caches, so fetch what the next ones will read."""
+    if copy + 2 >= len(board.actions) or board.ended[copy + 1]:
+        return
+    for line in range(0, _STRUCTS, 64):
+        prefetch(board.arenas[copy + 2], line)
+    episode, machine = _episode_at(board.episodes[copy + 1]), board.actions[copy + 1]
+    world, fleet, rough = episode.world, episode.world.fleet, episode.rough
+    for ticket in (episode.ticket, fleet.spare, world.agenda.subject[next_event(world.agenda)]):
+        prefetch(fleet.tickets, ticket)
+        prefetch(world.truths, ticket)
+        prefetch(rough.attempts, ticket)
+    prefetch(fleet.machines, machine)
+    prefetch(world.hosts, machine)
+    prefetch(rough.conditions, machine)
+    for column in (world.arrival, world.size, world.runtime):
+        prefetch(column, episode.arrived)
+    prefetch(world.kind, episode.arrived)
+    for column in (fleet.bandwidth, fleet.speed, fleet.boot):
+        prefetch(column, machine)
+    for first in range(0, min(len(fleet.slots), 128), WIDE):
+        for column in (
+            fleet.link_free,
+            fleet.slot_free,
+            fleet.seconds_per_byte,
+            fleet.slowness,
+            fleet.sleeps_at,
+        ):
+            prefetch(column, first)
+        prefetch(fleet.tasks, first)
+        prefetch(fleet.slots, first)
 
 
 @helper
@@ -185,9 +225,6 @@ class PlacementCopies(Copies):
         feed(
             run.world, rough, Batch(*map(np.concatenate, zip(*workload.batches(seed), strict=True)))
         )
-        arena = self.arenas[copy]
-        arena[:] = 0
-        rough.move_into(run.world.move_into(arena))
         episode = Episode(
             board=self.board,
             copy=copy,
@@ -195,5 +232,9 @@ class PlacementCopies(Copies):
             rough=rough,
             beta=self._study.settings.beta,
         )
-        run.world.policy.state = episode.address
+        world, arena = run.world, self.board.arenas[copy]
+        arena[:] = 0
+        parts = (world.fleet, world.policy, world.agenda, world.tally, world.tally.delays, rough)
+        move_into(arena, [episode, world, *parts])
+        world.policy.state = episode.address
         return run, episode

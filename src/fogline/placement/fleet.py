@@ -18,7 +18,9 @@ from fogline.compiled.structs import (
     Ints,
     Row,
     Rows,
+    Small,
     Struct,
+    Tiny,
     grown,
     rows,
 )
@@ -36,21 +38,21 @@ class Task(Row):
     number: int  # from 0, in the order of arrival
     arrival: float
     size: float  # bytes
-    kind: int
-    pool: int  # the set of machines that may take it
     declared: float  # its run time at speed 1 as declared, or -1
     estimate: float  # of that
-    result_size: float
-    deadline: float  # a time, or infinity
-    drop_at: float  # the same, if late tasks are dropped
     machine: int
     slot: int  # NONE while it waits for one
     upload_from: float  # when it expects the machine to be up and the link to be free
     upload: float  # expected seconds, on its machine
     run: float  # and, once each is over, the true ones
-    reply: float  # the time that its answer took
-    outcome: int
     next: int  # the ticket behind it in its machine's queue, or among the spare ones
+    kind: Small
+    pool: Tiny  # the set of machines that may take it
+    outcome: Tiny
+    result_size: float
+    deadline: float  # a time, or infinity
+    drop_at: float  # the same, if late tasks are dropped
+    reply: float  # the time that its answer took
 
 
 class Kind(Row):
@@ -182,7 +184,7 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
 
 @helper
 def may_take(fleet: Fleet, machine: int, task: Task) -> bool:
-    return fleet.pools[task.pool, machine] != BARRED
+    return fleet.pools[task.pool][machine] != BARRED
 
 
 def make_room(fleet: Fleet, arrivals: int) -> None:

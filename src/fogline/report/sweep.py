@@ -43,7 +43,7 @@ def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
             )
         )
         if not differences.is_empty():
-            lead = f"Each policy less {rows['policy'][0]}, seed by seed. One whose interval spans zero may be chance."
+            lead = f"Each policy less {rows['policy'][0]}, seed by seed. An interval across zero may be chance."
             drawn = [
                 _curve(differences, keys, keys[0], each, f"Difference in {each.title}")
                 for each in (gain, cost)

@@ -126,7 +126,8 @@ def _cells(path: Path) -> tuple[Table, str]:
     # A comma parts cells only where nothing else does; otherwise it is a decimal mark.
     has_other = text.tail(1).str.contains(r"\d\s*[;\t]|\d +[\dA-Za-z]").all()
     number, gap = (_NUMBER, r"[;\s]+") if has_other else (_NUMBER.replace(",", ""), r"\s*,\s*")
-    shape = rf"^(?<first>{number})(?:{gap}(?<second>{number}))?(?:(?:{gap}|\s*)(?<unit>[A-Za-z]*[bB][A-Za-z/]*))?$"
+    tail = rf"(?:(?:{gap}|\s*)(?<unit>[A-Za-z]*[bB][A-Za-z/]*))?"
+    shape = rf"^(?<first>{number})(?:{gap}(?<second>{number}))?{tail}$"
     cells = text.str.extract_groups(shape).struct.unnest()
     fits = cells["first"].is_not_null()
     if not fits.any():

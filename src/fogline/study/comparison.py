@@ -93,7 +93,7 @@ class Comparison(Shown):
         return Page(Path(self.scenario).name, sections, self.notes, self.about)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write report.html, summary.csv, runs.csv, results.json and any logs: tasks.parquet and rates.parquet."""
+        """Write report.html, summary.csv, runs.csv, results.json and, if kept, the task and rate logs."""
         kept = {_LOGS[half.decision]: half.log for half in self.halves if half.log is not None}
         paths = [
             Path(folder, name)
@@ -142,7 +142,7 @@ def compare(
 
     Args:
         scenario: A TOML file, a built-in's name, or a dictionary. None is the built-in city.
-        policies: Names, policy files, your own policies, or what `train` returns. None is every built-in policy.
+        policies: Names, policy files, your own policies, or what `train` returns. None is every built-in.
         seeds: How many, counting from 0, or the seeds themselves.
         set: Values for dotted keys of the scenario, like {"placement.beta": 0.8}.
         log: Whether to keep a row for each task and each change of a rate.

@@ -61,7 +61,7 @@ def heuristic(
 @helper
 def any_machine(fleet: Fleet, task: Task) -> int:
     """One of the machines that may take a task, at random."""
-    return fleet.members[task.pool, below(fleet.chance, fleet.pool_size[task.pool])]
+    return fleet.members[task.pool][below(fleet.chance, fleet.pool_size[task.pool])]
 
 
 @helper

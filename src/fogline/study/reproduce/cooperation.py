@@ -114,7 +114,7 @@ def cooperation(seeds: list[int], overrides: dict[str, Any], runner: Runner) -> 
             Section("Table 1", "Isolated, then cooperating. Medians over seeds.", _table(rows)),
             Section(
                 "Beside plain rules",
-                "Average SBM of three fragments. Bandwidth is scarce when a device's own rate equals the extra.",
+                "Average SBM of three fragments. Bandwidth is scarce when a device's rate equals the extra.",
                 Grid(
                     [
                         "policy",

@@ -14,7 +14,7 @@ from fogline.compiled.structs import IntGrid, Ints, Struct
 from fogline.placement.fleet import Fleet, Task, may_take
 from fogline.scenario.site import Site
 
-_PARTLY_BUSY, _IDLE, _RECENT, _TRIES = 6, 2, 4, 200
+_PARTLY_BUSY, _IDLE, _RECENT, _TRIES = 4, 2, 3, 200
 
 
 class Shortlist(Struct):
