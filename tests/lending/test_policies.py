@@ -221,3 +221,9 @@ def test_a_name_applies_to_each_half_that_has_it():
 def test_the_papers_claims_fail_as_written_and_hold_in_part_when_greedy():
     claims = fogline.reproduce("cooperation", seeds=1).claims
     assert (claims[0].reproduced, claims[3].reproduced) == (False, True)
+
+
+@pytest.mark.parametrize("policy", ["random", "lowest-first", "q-learning"])
+def test_the_default_city_gives_single_helper_policies_a_fair_chance(policy):
+    """Were every need larger than any one lender's spare rate, they could lend nothing."""
+    assert fogline.compare("city", policy, seeds=1).lending.summary["unmet"][0] < 0.6

@@ -8,7 +8,6 @@ import numpy as np
 
 from fogline.compiled.agenda import cancel, next_event, next_time, reserve, schedule
 from fogline.compiled.functions import helper, kernel, pick, routine
-from fogline.compiled.lanes import prefetch
 from fogline.placement.core import admit, assign, decide, describe, drop, finish, uploaded
 from fogline.placement.drift import STEADY, seconds_for
 from fogline.placement.failures import add_homeless, evict, readmit, take_homeless
@@ -18,7 +17,6 @@ from fogline.placement.tally import note_drop, note_end, note_start, sample_awak
 from fogline.placement.truth import Rough, World
 from fogline.scenario.outages import FAILS, IS_NOTICED
 
-_CROWD = 2000  # running tasks, past which their rows do not stay in the nearer caches
 LATEST = float(np.finfo(np.float64).max)
 
 
@@ -193,10 +191,6 @@ def _next_event(world: World, rough: Rough | None) -> None:
     else:
         agenda.subject[event] = heir
         _start(world, rough, heir, event)
-    if agenda.pending > _CROWD:
-        soon = agenda.subject[next_event(agenda)]
-        prefetch(fleet.tickets, soon)
-        prefetch(world.truths, soon)
 
 
 @routine
