@@ -226,4 +226,4 @@ def test_the_papers_claims_fail_as_written_and_hold_in_part_when_greedy():
 @pytest.mark.parametrize("policy", ["random", "lowest-first", "q-learning"])
 def test_the_default_city_gives_single_helper_policies_a_fair_chance(policy):
     """Were every need larger than any one lender's spare rate, they could lend nothing."""
-    assert fogline.compare("city", policy, seeds=1).lending.summary["unmet"][0] < 0.6
+    assert fogline.compare("city", policy, seeds=1).lending.summary["unmet"][0] < 0.3
