@@ -66,7 +66,8 @@ def merge(spells: Spells, subjects: int, priority: Ints, extra: Ints) -> Events:
 
 
 def _order(times: Floats) -> Ints:
-    return np.arange(len(times)) if (times[1:] >= times[:-1]).all() else times.argsort()
+    """The stable sort is the quick one on times that are nearly in order, as these usually are."""
+    return times.argsort(kind="stable")
 
 
 @kernel
