@@ -237,3 +237,13 @@ def ones(typing: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(
         args[0]
     )
+
+
+@_compiled
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set in an integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate

@@ -35,6 +35,9 @@ class _Stepper:
         observations = gymnasium.spaces.Box(0, copies.high.astype(np.float32), dtype=np.float32)
         return observations, gymnasium.spaces.Discrete(len(copies.choices))
 
+    def _restart(self, copy: int, seed: int | None, rng: np.random.Generator) -> None:
+        self._copies.start(copy, int(rng.integers(2**32, 2**62)) if seed is None else seed)
+
     def _step(self) -> int:
         """Gives the count of tasks that ended."""
         count = step_all(self._board)
@@ -53,7 +56,7 @@ class Single(_Stepper, gymnasium.Env[Array, np.int64]):
         self, *, seed: int | None = None, options: Any = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._copies.start(0, int(self.np_random.integers(2**32, 2**62)) if seed is None else seed)
+        self._restart(0, seed, self.np_random)
         return self._observation.copy(), {"action_mask": self.action_masks()}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -97,7 +100,7 @@ class Vector(_Stepper, VectorEnv[Array, Array, Array]):
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed
         super().reset(seed=seeds[0] if seeds else None)
         for copy in range(self.num_envs):
-            self._restart(copy, seeds[copy] if seeds else None)
+            self._restart(copy, seeds[copy] if seeds else None, self.np_random)
         return self._seen.copy(), {"action_mask": self.action_masks()}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
@@ -106,7 +109,7 @@ class Vector(_Stepper, VectorEnv[Array, Array, Array]):
         tasks, machines, delays = outcomes_by_copy(self._board, count)
         info: dict[str, Any] = {"finished": {"task": tasks, "machine": machines, "delay": delays}}
         for copy in over.tolist():
-            self._restart(copy, None)
+            self._restart(copy, None, self.np_random)
         for copy in self._ended.nonzero()[0].tolist():
             self._add_info(info, {"figures": self._copies.figures(copy)}, copy)
         info |= {"action_mask": self.action_masks(), "was_invalid": self._was_invalid.copy()}
@@ -120,8 +123,3 @@ class Vector(_Stepper, VectorEnv[Array, Array, Array]):
 
     def action_masks(self) -> Array:
         return self._masks.copy()
-
-    def _restart(self, copy: int, seed: int | None) -> None:
-        self._copies.start(
-            copy, int(self.np_random.integers(2**32, 2**62)) if seed is None else seed
-        )

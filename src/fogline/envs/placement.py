@@ -6,7 +6,7 @@ import numpy as np
 
 from fogline.compiled.agenda import next_event
 from fogline.compiled.functions import Hook, call, from_address, helper, kernel, pick, routine
-from fogline.compiled.lanes import WIDE, as_bits, bits, block, least, ones, prefetch
+from fogline.compiled.lanes import WIDE, as_bits, bits, block, least, lowest_bit, prefetch
 from fogline.compiled.structs import Flags, Singles, Struct, move_into, numba_type
 from fogline.envs.copies import START, Board, Copies
 from fogline.errors import InputError
@@ -164,7 +164,7 @@ def observe(fleet: Fleet, task: Task, seen: Singles, mask: Flags, is_rich: bool)
         full = as_bits(slots[block(first)] <= tasks[block(first)])
         full &= (1 << min(count - first, WIDE)) - 1
         while full:
-            refresh(fleet, first + ones((full & -full) - 1))
+            refresh(fleet, first + lowest_bit(full))
             full &= full - 1
         wait = max(upload_from(fleet, block(first)), fleet.slot_free[block(first)]) - fleet.now
         waits[block(first)] = min(wait, _LONGEST_WAIT)

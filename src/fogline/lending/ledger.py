@@ -7,7 +7,7 @@
 """
 
 from fogline.compiled.functions import helper, routine
-from fogline.compiled.lanes import WIDE, as_bits, block, ones
+from fogline.compiled.lanes import WIDE, as_bits, block, lowest_bit, ones
 from fogline.lending.books import NONE, Device, Ledger, Loan
 
 
@@ -202,5 +202,5 @@ def first_able(ledger: Ledger, first: int, end: int, amount: int) -> int:
     for start in range(first, end, 64):
         found = able_bits(ledger, start, end, amount)
         if found:
-            return start + ones((found & -found) - 1)
+            return start + lowest_bit(found)
     return NONE

@@ -34,7 +34,6 @@ class World(Struct):
     events: Rows[Event]
     is_large: bool
     played: int = 0
-    instants: int = 0
     agenda: Agenda  # each feed's next step
     feeds: Rows[_Feed]
     step_times: Floats
@@ -91,7 +90,6 @@ def open_instant(world: World) -> None:
     """Tell the core all that happens at the next instant."""
     ledger, agenda, events = world.ledger, world.agenda, world.events
     now = ledger.now = min(events[world.played].time, next_time(agenda))
-    world.instants += 1
     while world.played < len(events) and events[world.played].time == now:
         if world.is_large:
             _look_ahead(world)

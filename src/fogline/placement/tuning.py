@@ -71,8 +71,11 @@ def tune(
         return Trial(site, steady, list(part.batches(seed, purpose)), price)
 
     def costs(candidates: Floats, number: int) -> list[float]:
-        this = trial(f"tuning {number}", False)
-        return [(this.cost(weights), progress(1))[0] for weights in candidates]  # type: ignore[func-returns-value]
+        this, each = trial(f"tuning {number}", False), []
+        for weights in candidates:
+            each.append(this.cost(weights))
+            progress(1)
+        return each
 
     found = search(costs, shipped_weights(), 0.2, ROUNDS, POPULATION, stream(seed, "tuning"))
     check = trial("checking", True)

@@ -9,6 +9,7 @@ from fogline.report import charts
 from fogline.report.charts import axis, figure
 from fogline.report.page import Chart, Grid, Section
 from fogline.results.figures import Measure
+from fogline.results.placement import DROPPED
 from fogline.results.sweep import MEASURES, paired, summarise
 
 _MOST_ROWS, _MOST_LINES = 60, 28
@@ -19,11 +20,7 @@ def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
     for (decision,), rows in runs.group_by("decision", maintain_order=True):
         gain, cost = MEASURES[decision]
         summary, differences = summarise(rows, keys), paired(rows, keys)
-        dropped = (
-            [Measure("dropped", "dropped", "%")]
-            if "dropped" in rows and rows["dropped"].count()
-            else []
-        )
+        dropped = [DROPPED] if "dropped" in rows and rows["dropped"].count() else []
         drawn = [_front(summary, keys, gain, cost)]
         drawn += [
             _curve(summary, keys, key, each, each.title.capitalize())

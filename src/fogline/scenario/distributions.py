@@ -36,9 +36,8 @@ class Distribution:
         """Without the part in proportion to size."""
         return self.fixed + self.width / 2 + self.exponential + self.lognormal
 
-    @property
-    def is_random(self) -> bool:
-        return bool(self.width or self.exponential or self.sigma)
+    def draw(self, rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+        return Mixture([self]).draw(rng, np.zeros(count, np.int64))
 
 
 class Mixture:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fogline.errors import InputError, listed, suggest
 from fogline.scenario.city import City, build_city
-from fogline.scenario.distributions import Distribution, Mixture, stream
+from fogline.scenario.distributions import Distribution, stream
 from fogline.scenario.fields import MAX_RATE
 from fogline.scenario.lending import (
     MAX_DEVICES,
@@ -137,17 +137,13 @@ def _read_log(scenario: Scenario, section: Emergencies) -> Alarms:
     return Alarms(scenario, section, city, spells, found.origin + first, notes=log.notes)
 
 
-def _lengths(lasts: Distribution, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    return Mixture([lasts]).draw(rng, np.zeros(count, np.int64))
-
-
 def _on_and_off(
     rates: NDArray[np.float64], lasts: Distribution, duration: float, rng: np.random.Generator
 ) -> _Part:
     device = np.repeat(np.arange(len(rates)), rng.poisson(rates * duration))
     rng.shuffle(device)
     start = np.sort(rng.random(len(device))) * duration
-    return device, start, start + _lengths(lasts, len(start), rng)
+    return device, start, start + lasts.draw(rng, len(start))
 
 
 def _coin_flips(city: City, flips: CoinFlips, duration: float, rng: np.random.Generator) -> _Part:
@@ -161,7 +157,7 @@ def _coin_flips(city: City, flips: CoinFlips, duration: float, rng: np.random.Ge
 
 def _bursts(city: City, bursts: FragmentBursts, duration: float, rng: np.random.Generator) -> _Part:
     counts = rng.poisson(bursts.rate * duration, len(city.fragments))
-    began, lengths = rng.random(counts.sum()) * duration, _lengths(bursts.lasts, counts.sum(), rng)
+    began, lengths = rng.random(counts.sum()) * duration, bursts.lasts.draw(rng, counts.sum())
     devices = np.flatnonzero(city.borrows)
     each = counts[city.fragment[devices]]  # every device is tried in every burst of its fragment
     offsets = (np.cumsum(counts) - counts)[city.fragment[devices]] - (np.cumsum(each) - each)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fogline.compiled.structs import Row, Rows, rows
 from fogline.errors import InputError, suggest
-from fogline.scenario.distributions import Mixture, stream
+from fogline.scenario.distributions import stream
 from fogline.scenario.merging import OVER, merge
 from fogline.scenario.placement import MAX_OUTAGES, Outages
 from fogline.scenario.spells import Spells, read_spells
@@ -50,8 +50,8 @@ class Failures:
         assert self.section.every is not None
         rng = stream(seed, f"{purpose} outages")
         count = rng.poisson(self.machines * self.span / self.section.every)
-        start, lasts = rng.random(count) * self.span, Mixture([self.section.lasts])
-        end = start + lasts.draw(rng, np.zeros(count, np.int64))
+        start = rng.random(count) * self.span
+        end = start + self.section.lasts.draw(rng, count)
         return Spells(rng.integers(self.machines, size=count), start, end, {})
 
 

@@ -9,7 +9,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-_TINY = {"tasks.count": 10, "emergencies.duration": 600, "lending.learning.train_emergencies": 10}
+_TINY = {
+    "placement": ("offloading-paper", {"tasks.count": 10}),
+    "lending": ("factory", {"emergencies.duration": 600, "lending.learning.train_emergencies": 10}),
+}
 
 
 @contextmanager
@@ -40,10 +43,5 @@ if __name__ == "__main__":
 
     for pair in sys.argv[1:]:
         decision, name = pair.split(":")
-        scenario = BUILT_IN["factory" if decision == "lending" else "offloading-paper"]
-        changes = {
-            key: value
-            for key, value in _TINY.items()
-            if (key == "tasks.count") == (decision != "lending")
-        }
-        compare(scenario, name, seeds=1, set=changes, threads=1)
+        scenario, changes = _TINY[decision]
+        compare(BUILT_IN[scenario], name, seeds=1, set=changes, threads=1)

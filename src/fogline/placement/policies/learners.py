@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from fogline.compiled.functions import Hook
 from fogline.compiled.structs import FlagGrid, Ints, Struct, rows
 from fogline.errors import InputError
-from fogline.learning.deep_q import DeepQ, Options, new_deep_q
+from fogline.learning.deep_q import Options, new_deep_q
 from fogline.learning.perceptron import matrices
 from fogline.learning.policy_file import Trained
 from fogline.learning.q_table import UNSEEN, new_q_table, restore
@@ -84,7 +84,7 @@ class Learner:
         seen = np.array([self.sight.service, self.sight.seen], np.float64)
         arrays: dict[str, NDArray[Any]] = {"edges": self._edges.astype(np.int64), "seen": seen}
         if deep := self._parts.get("deep"):
-            arrays |= {f"layer_{n}": each.copy() for n, each in enumerate(_layers(deep))}
+            arrays |= {f"layer_{n}": each.copy() for n, each in enumerate(matrices(deep.net))}
         if tables := self._parts.get("tables"):
             table = tables.table
             arrays["keys"] = table.keys[: table.size].copy()
@@ -112,7 +112,7 @@ class Learner:
         service, seen = trained.array("seen", (2,), np.float64).clip(0, 1e15).tolist()
         self.sight.service, self.sight.seen = service, int(seen)
         if deep := self._parts.get("deep"):
-            for number, layer in enumerate(_layers(deep)):
+            for number, layer in enumerate(matrices(deep.net)):
                 layer[:] = trained.array(f"layer_{number}", layer.shape, np.float32)
         if tables := self._parts.get("tables"):
             keys = trained.array("keys", (None,), np.int64)
@@ -145,7 +145,3 @@ class Learner:
             alpha=options.alpha,
             gamma=options.gamma,
         )
-
-
-def _layers(deep: DeepQ) -> list[NDArray[np.float32]]:
-    return matrices(deep.net)

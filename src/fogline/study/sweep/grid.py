@@ -105,11 +105,6 @@ def sweep(
         )
     if out is not None:
         check_writable(Path(out, "sweep.parquet"))
-    policies = (
-        list(policies)
-        if isinstance(policies, Iterable) and not isinstance(policies, str)
-        else policies
-    )
     plan, files, notes, is_serial = _plan(scenario, values, set or {}, policies, chosen_seeds)
     journal = Journal(None if out is None else Path(out, "finished.jsonl"))
     todo = list({unit.key: unit for _, unit in plan if unit.key not in journal.runs}.values())

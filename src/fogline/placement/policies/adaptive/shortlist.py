@@ -1,4 +1,4 @@
-"""A few dozen machines worth scoring, so that a task's cost does not grow with a large fleet.
+"""The few machines worth scoring, so that a task's cost does not grow with a large fleet.
 
 Machines are ranked for a typical task in three ways: by link and speed together, and by each
 alone. From each ranking come the best that are busy but have a free slot, and the best that are
@@ -9,7 +9,7 @@ import numpy as np
 
 from fogline.compiled.chance import below
 from fogline.compiled.functions import helper, routine
-from fogline.compiled.lanes import ones
+from fogline.compiled.lanes import lowest_bit
 from fogline.compiled.structs import IntGrid, Ints, Struct
 from fogline.placement.fleet import Fleet, Task, may_take
 from fogline.scenario.site import Site
@@ -56,7 +56,7 @@ def note_tasks(shortlist: Shortlist, fleet: Fleet, machine: int) -> None:
     """A machine's count of tasks has changed."""
     tasks = fleet.tasks[machine]
     for ranking in range(len(shortlist.ranked)):
-        place = shortlist.place[ranking, machine + 0]
+        place = shortlist.place[ranking, machine]
         word, bit = place >> 6, 1 << (place & 63)
         for row, holds in (
             (2 * ranking, 0 < tasks < fleet.slots[machine]),
@@ -88,7 +88,7 @@ def draw_up(shortlist: Shortlist, fleet: Fleet, task: Task) -> None:
                     shortlist,
                     fleet,
                     task,
-                    shortlist.ranked[row >> 1, (word << 6) + ones((found & -found) - 1)],
+                    shortlist.ranked[row >> 1, (word << 6) + lowest_bit(found)],
                 )
                 found, tries = found & (found - 1), tries - 1
             word += 1
