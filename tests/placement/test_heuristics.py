@@ -25,27 +25,35 @@ def use(tasks):
     return {name: tasks[name] / slots for name, slots in SLOTS.items()}
 
 
-def test_least_allocated_takes_the_emptiest():
-    for choice, tasks in decisions("least-allocated"):
-        assert use(tasks)[choice] == min(use(tasks).values())
-
-
-def test_most_allocated_takes_the_fullest_with_a_free_slot_or_else_the_shortest_queue():
+@pytest.mark.parametrize(
+    ("policy", "percent"),
+    [
+        ("least-allocated", lambda taken, slots: (slots - taken) * 100 // slots),
+        ("most-allocated", lambda taken, slots: taken * 100 // slots),
+    ],
+)
+def test_kubernetes_counts_the_new_task_and_else_the_shortest_queue_wins(policy, percent):
     seen = set()
-    for choice, tasks in decisions("most-allocated"):
-        free = [used for used in use(tasks).values() if used < 1]
-        assert use(tasks)[choice] == (max(free) if free else min(use(tasks).values()))
-        seen.add(bool(free))
+    for choice, tasks in decisions(policy):
+        scores = {m: percent(tasks[m] + 1, slots) for m, slots in SLOTS.items() if tasks[m] < slots}
+        if scores:
+            assert scores[choice] == max(scores.values())
+        else:
+            assert use(tasks)[choice] == min(use(tasks).values())
+        seen.add(bool(scores))
     assert seen == {True, False}
 
 
-@pytest.mark.parametrize("policy", ["random", "least-allocated", "most-allocated", "power-of-two"])
+@pytest.mark.parametrize(
+    "policy", ["random", "least-allocated", "most-allocated", "power-of-two", "least-connections"]
+)
 def test_ties_go_evenly(policy):
-    log, _ = run(traced(FLEET, [(10 * n, 1, 0) for n in range(5000)]), policy)
+    log, _ = run(traced([{"count": 5, "slots": 2}], [(10 * n, 1, 0) for n in range(5000)]), policy)
     assert sorted(Counter(log["machine"]).values()) == pytest.approx([1000] * 5, rel=0.1)
 
 
 def test_hybrid_counts_under_half_as_empty_and_keeps_one_order_for_a_seed():
+    """A fifth of five machines is one, so there is nothing to draw among."""
     favourites = set()
     for seed in range(6):
         beats = set()
@@ -55,11 +63,38 @@ def test_hybrid_counts_under_half_as_empty_and_keeps_one_order_for_a_seed():
             beats |= {
                 (choice, name)
                 for name in scores
-                if name != choice and scores[name] == scores[choice]
+                if name != choice and scores[name] == scores[choice] < 1
             }
         assert not any((loser, winner) in beats for winner, loser in beats)
         favourites.add(next(decisions("hybrid", seed))[0])
     assert len(favourites) > 1
+
+
+def test_hybrid_draws_among_the_best_fifth_that_have_a_free_slot():
+    fleet = [{"count": 24, "slots": 2}]
+    log, _ = run(traced(fleet, [(10 * n, 1, 0) for n in range(4000)]), "hybrid")
+    assert sorted(Counter(log["machine"]).values()) == pytest.approx([1000] * 4, rel=0.1)
+    log, _ = run(traced(fleet, [(0, 1, 0)] * 48), "hybrid")
+    assert log["delay"].max() == 1
+
+
+def test_least_connections_and_fastest_free_know_speeds():
+    figures = {"a": (2, 1.0, 10), "b": (1, 4.0, 10), "c": (3, 2.0, 5), "d": (2, 2.0, 50)}
+    fleet = [
+        {"name": name, "slots": slots, "speed": speed, "bandwidth": f"{link} Mbit/s"}
+        for name, (slots, speed, link) in figures.items()
+    ]
+    for policy in ("least-connections", "fastest-free"):
+        names, tasks = run(traced(fleet, [(0, 100, 0)] * 40), policy)[0]["machine"], Counter()
+        for number, choice in enumerate(names):
+            loads = {
+                m: (tasks[m] + 1) / (slots * speed) for m, (slots, speed, _) in figures.items()
+            }
+            if policy == "fastest-free" and number < 8:
+                assert choice == "bddcccaa"[number]
+            else:
+                assert loads[choice] == min(loads.values())
+            tasks[choice] += 1
 
 
 def test_power_of_two_never_takes_the_one_busiest_machine():

@@ -67,7 +67,7 @@ def any_machine(fleet: Fleet, task: Task) -> int:
 @helper
 def two_machines(fleet: Fleet, task: Task) -> tuple[int, int]:
     """Two different ones at random, where there are two."""
-    count = fleet.pool_size[task.pool]
+    count = max(fleet.pool_size[task.pool], 1)
     first = below(fleet.chance, count)
     second = first + 1 + below(fleet.chance, count - 1)
     second -= count if second >= count else 0
@@ -84,6 +84,8 @@ def use(fleet: Fleet, machine: int) -> float:
 def lowest(fleet: Fleet, task: Task) -> int:
     """The machine with the lowest of `fleet.scores` that may take a task; ties at random."""
     scores, best, ties = fleet.scores, lowest_score(fleet, task), 0
+    if best == np.inf:  # which those that may not take it have too
+        return any_machine(fleet, task)
     for machine in range(len(scores)):
         ties += scores[machine] == best
     skip = below(fleet.chance, ties)

@@ -4,15 +4,17 @@ import math
 
 import numpy as np
 
+from fogline.compiled.chance import below
 from fogline.compiled.functions import helper
 from fogline.compiled.lanes import WIDE, block, least
 from fogline.compiled.structs import Floats, Ints, Struct
-from fogline.placement.fleet import BARRED, Fleet, Task, may_take
+from fogline.placement.fleet import BARRED, NONE, Fleet, Task, may_take
 from fogline.placement.forecast import is_stale, least_delay, predicted_delay, refresh
 from fogline.placement.policies.base import (
     any_machine,
     heuristic,
     lowest,
+    lowest_score,
     rank,
     ranked,
     score_of,
@@ -46,38 +48,85 @@ def power_of_two(fleet: Fleet, task: Task) -> int:
 
 
 @heuristic()
-def least_allocated(fleet: Fleet, task: Task) -> int:
-    """Kubernetes: the emptiest machine, which is the shortest queue per slot if all are full."""
+def least_connections(fleet: Fleet, task: Task) -> int:
+    """HAProxy and nginx with weights: the least (tasks + 1) ÷ (slots × speed)."""
+    return _fewest_connections(fleet, task)
+
+
+@helper
+def _fewest_connections(fleet: Fleet, task: Task) -> int:
     for machine in range(len(fleet.scores)):
-        fleet.scores[machine] = use(fleet, machine)
+        weight = fleet.slots[machine] * fleet.speed[machine]
+        fleet.scores[machine] = (fleet.tasks[machine] + 1) / weight
+    return lowest(fleet, task)
+
+
+@heuristic()
+def fastest_free(fleet: Fleet, task: Task) -> int:
+    """The fastest machine with a free slot, then the best link; with none, `least-connections`."""
+    best, lead = NONE, (0.0, 0.0)
+    for machine in range(len(fleet.slots)):
+        merit = (fleet.speed[machine], fleet.bandwidth[machine])
+        if _has_room(fleet, machine, task) and merit > lead:
+            best, lead = machine, merit
+    return best if best != NONE else _fewest_connections(fleet, task)
+
+
+@helper
+def _has_room(fleet: Fleet, machine: int, task: Task) -> bool:
+    return fleet.tasks[machine] < fleet.slots[machine] and may_take(fleet, machine, task)
+
+
+# Kubernetes scores the nodes on which a pod fits in whole percent, with that pod counted in. Where
+# it fits on none, it waits for the first to have room, and so it does under Ray. A task is placed at
+# once here, so the shortest queue for each slot stands for that wait.
+
+
+@heuristic()
+def least_allocated(fleet: Fleet, task: Task) -> int:
+    """Kubernetes: the machine that would have the greatest share of its slots left."""
+    for machine in range(len(fleet.scores)):
+        left = fleet.slots[machine] - fleet.tasks[machine] - 1
+        score = -np.floor(100 * left / fleet.slots[machine])
+        fleet.scores[machine] = score if left >= 0 else use(fleet, machine)
     return lowest(fleet, task)
 
 
 @heuristic()
 def most_allocated(fleet: Fleet, task: Task) -> int:
-    """Kubernetes: the fullest machine with a free slot, or else the shortest queue per slot."""
+    """Kubernetes: the machine that would have the greatest share of its slots taken."""
     for machine in range(len(fleet.scores)):
-        used = use(fleet, machine)
-        fleet.scores[machine] = -used if used < 1 else used
+        taken = fleet.tasks[machine] + 1
+        score = -np.floor(100 * taken / fleet.slots[machine])
+        fleet.scores[machine] = score if taken <= fleet.slots[machine] else use(fleet, machine)
     return lowest(fleet, task)
 
 
 class Order(Struct):
-    machines: Ints
+    machines: Ints  # as Ray's node ids would sort them
 
 
 @heuristic(lambda site, _, rng: Order(machines=rng.permutation(len(site.names))))
 def hybrid(fleet: Fleet, task: Task, order: Order) -> int:
-    """Ray: as least-allocated, but use under half counts as none, and ties go in a fixed order."""
-    best, lightest = -1, np.inf
-    for machine in order.machines:
-        if may_take(fleet, machine, task):
-            used = use(fleet, machine)
-            if used < 0.5:
-                return machine
-            if used < lightest:
-                best, lightest = machine, used
-    return best
+    """Ray: at random among the first fifth of the fleet, of the machines with a free slot.
+
+    They are ranked by use, which counts as none under half, and then in a fixed order.
+    """
+    scores, free = fleet.scores, 0
+    for machine in range(len(scores)):
+        used = use(fleet, machine)
+        scores[machine] = used if used >= 0.5 else 0.0
+        free += _has_room(fleet, machine, task)
+    if not free:
+        return lowest(fleet, task)
+    skip = below(fleet.chance, min(max(len(scores) // 5, 1), free))
+    while True:
+        level = lowest_score(fleet, task)
+        for machine in order.machines:
+            if scores[machine] == level:
+                if not skip:
+                    return machine
+                scores[machine], skip = np.inf, skip - 1
 
 
 class Latencies(Struct):
