@@ -22,9 +22,10 @@ def power_of_two(fleet, task):
 
 
 @fogline.placement_policy
-def least_allocated(fleet, task):
+def least_connections(fleet, task):
     for machine in range(len(fleet.scores)):
-        fleet.scores[machine] = kit.use(fleet, machine)
+        weight = fleet.slots[machine] * fleet.speed[machine]
+        fleet.scores[machine] = (fleet.tasks[machine] + 1) / weight
     return kit.lowest(fleet, task)
 
 
@@ -69,7 +70,7 @@ def vector(name):
 
 
 if __name__ == "__main__":
-    rows = map(against_built_in, (power_of_two, least_allocated))
+    rows = map(against_built_in, (power_of_two, least_connections))
     print_table("Tasks a second", ["", "one's own", "built in", "time, own ÷ built in"], rows)
     contenders = {"CartPole-v1": single("CartPole-v1")}
     for each in ("fogline/Placement-v0", "fogline/Lending-v0"):

@@ -17,7 +17,7 @@ FAVOURITE = 0
 
 def emptiest(fleet, task):
     for machine in range(len(fleet.slots)):
-        fleet.scores[machine] = kit.use(fleet, machine)
+        fleet.scores[machine] = (fleet.tasks[machine] + 1) / (fleet.slots * fleet.speed)[machine]
     return kit.lowest(fleet, task)
 
 
@@ -25,7 +25,7 @@ def emptiest(fleet, task):
 def test_it_acts_as_the_same_built_in_and_says_how_it_runs(compiled, caplog):
     caplog.set_level(logging.INFO, "fogline")
     own, _ = run("city", placement_policy(compiled=compiled)(emptiest), set=SMALL)
-    assert own.drop("policy").equals(run("city", "least-allocated", set=SMALL)[0].drop("policy"))
+    assert own.drop("policy").equals(run("city", "least-connections", set=SMALL)[0].drop("policy"))
     assert (
         "emptiest runs compiled" if compiled else "emptiest runs as plain Python"
     ) in caplog.text
@@ -97,7 +97,7 @@ def raises_late(fleet, task):
         (lambda fleet, task: 23, r'gave "23" for task \d+. It must give a machine that may take'),
         (lambda fleet, task: fleet.speed * np.nan, "gave .* for task 0"),
         (lambda fleet, task: fleet.tasks[10**9], "failed for task 0: IndexError"),
-        (lambda fleet, task: fleet.tasks[-1], "failed for task 0, but only when compiled"),
+        (lambda fleet, task: fleet.tasks[-25], "failed for task 0: IndexError"),
         (raises_late, r"failed for task 2500: ValueError: no luck \(test_own.py, line \d+\)"),
     ],
     ids=range(7),

@@ -7,10 +7,8 @@ class Callback(Struct):
     """Each address is that of a function of (subject, item, callback), as for a `Hook`."""
 
     entry: int = 0  # what to call; 0 if there is no such function
-    checked: int = 0  # the same, compiled with every index checked
     plain: int = 0  # the same in Python, which can say what went wrong
     state: int = 0  # the address of the user's state
-    careful_calls: int = 0  # how many more go to `checked`
     fault: int = 0  # what the compiled function did wrong, for `plain` to report
     argument: float = 0.0
     result: float = 0.0

@@ -13,6 +13,7 @@ from typing import (
     Annotated,
     Any,
     ClassVar,
+    NoReturn,
     Protocol,
     Self,
     TypeVar,
@@ -193,6 +194,9 @@ class Struct:
             raise TypeError(f"{type(self).__name__}: missing or unknown fields {sorted(odd)}")
         for name, value in values.items():
             setattr(self, name, value)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")
 
     def replace(self, **changes: Any) -> Self:
         """A copy with its own scalars, which shares this one's arrays and structs."""

@@ -9,6 +9,7 @@ import numpy as np
 from fogline.envs import lending, placement, sides
 from fogline.errors import InputError
 from fogline.own.definition import OwnPolicy
+from fogline.own.views import behind
 
 
 def agent_policy(
@@ -33,13 +34,14 @@ def agent_policy(
         look: Callable[..., None], subject: Any, item: Any, numbers: int, actions: int
     ) -> tuple[Any, int]:
         seen, mask = np.zeros(numbers, np.float32), np.zeros(actions, bool)
-        look(subject, item, seen, mask, is_rich)
+        look(behind(subject), item, seen, mask, is_rich)
         action = int(act(seen, mask.copy()))
         if not 0 <= action < actions:
             raise ValueError(f"the action {action} is not from 0 to {actions - 1}")
         return mask, action
 
     def place(fleet: Any, task: Any, is_side: bool = False) -> int:
+        task = behind(task)
         count, each = len(fleet.slots), placement.RICH if is_rich else 2
         if chooses_side:
             sizes = each * count + sides.MORE, count + len(sides.SIDES)

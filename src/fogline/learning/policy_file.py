@@ -3,9 +3,11 @@
 Loading one runs no code from it.
 """
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,6 +34,14 @@ class Trained:
     settings: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
     source: str = "the trained policy"  # for messages
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two only if they have learned the same."""
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        return hashlib.sha256(
+            json.dumps(self.settings).encode() + safetensors.numpy.save(arrays)
+        ).hexdigest()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         header = {

@@ -3,13 +3,12 @@
 import ctypes
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Any
 
-import numba
 import numpy as np
 
 from fogline.compiled.callback import Callback
@@ -20,28 +19,27 @@ from fogline.errors import InputError, quote
 from fogline.lending.books import Ledger
 from fogline.lending.policies.base import Policy as LendingPolicy
 from fogline.own.compiling import (
-    CAREFUL_CALLS,
     CHOOSE_LENDER,
     CHOOSE_MACHINE,
     CHOOSE_SIDE,
     HEAR_FINISH,
     INVALID,
     MISANSWERED,
-    SEALED_CALLS,
-    TAMPERED,
     Role,
     compile_for,
     reason,
 )
 from fogline.own.definition import Function, OwnPolicy, describe
-from fogline.own.fingerprint import fingerprint
+from fogline.own.snapshot import Snapshot
+from fogline.own.state import OwnState
+from fogline.own.views import FleetView, LedgerView, TaskView
 from fogline.placement.fleet import Fleet, Task
 from fogline.placement.policies.base import Policy as PlacementPolicy
 
 _CHOSEN = "it was made so"
 _PLAIN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _log = logging.getLogger("fogline")
-_compiled: dict[tuple[Any, ...], tuple[Any, Any] | str] = {}  # or why it could not be
+_compiled: dict[tuple[Any, ...], Any] = {}  # a C function and its snapshot, or why there is none
 _compiling = threading.Lock()
 
 
@@ -67,56 +65,58 @@ class Binding:
     def __init__(self, name: str, devices: list[str] | None = None) -> None:
         self.name, self._devices = name, devices
         self.why_plain: str | None = None
-        self.first_state: Any = None
         self.runs_here: Callback | None = None
         self._error: InputError | None = None
-        self._kept: list[Any] = []
+        self._state: OwnState | None = None
+        self._digests: list[str] = []
+        self._callbacks: list[tuple[Callback, Any]] = []  # each with its plain C function
+        self._shown: tuple[Struct | None, Any] = (None, None)  # the latest subject, and its view
+
+    @property
+    def proof(self) -> str | None:
+        """The same for two bindings only if they behave alike. Plain Python has none."""
+        state = [self._state.digest] if self._state else []
+        return None if self.why_plain else " ".join([*self._digests, *state])
 
     def policy(self, own: OwnPolicy, subject: Fleet | Ledger) -> tuple[Any, Struct]:
         """The policy as a simulation takes it, and its state."""
         try:
-            given = own.state(subject) if own.state else None
+            self._state = OwnState(own.state(self._view_of(subject))) if own.state else None
         except Exception as error:
             raise self._failure("could not make its state", error, own.state) from error
-        self.first_state = given
-        state, seen = _held(given) if own.state else (None, None)
         if not own.compiled:
             self.why_plain = _CHOSEN
-        elif own.state and state is None:
+        elif self._state and not self._state.view:
             self.why_plain = "its state is not an array, or a dictionary of arrays and numbers"
-        extra = (seen,) if own.state else ()
-        role = CHOOSE_MACHINE if own.decision == "placement" else CHOOSE_LENDER
-        choose = self.callback(role, own.choose, state, extra)
-        hook: Any = SimpleNamespace(address=choose.entry)
         if own.decision == "lending":
-            return LendingPolicy(self.name, hook), choose
+            choose = self.callback(CHOOSE_LENDER, own.choose)
+            return LendingPolicy(self.name, _hook(choose)), choose
+        choose = self.callback(CHOOSE_MACHINE, own.choose)
         if own.runs_here:
-            self.runs_here = self.callback(CHOOSE_SIDE, own.runs_here, state, extra)
+            self.runs_here = self.callback(CHOOSE_SIDE, own.runs_here)
         if own.finished is None:
-            return PlacementPolicy(self.name, hook), choose
-        both = Callbacks(
-            choose=choose, finished=self.callback(HEAR_FINISH, own.finished, state, extra)
-        )
+            return PlacementPolicy(self.name, _hook(choose)), choose
+        both = Callbacks(choose=choose, finished=self.callback(HEAR_FINISH, own.finished))
         return PlacementPolicy(self.name, _CHOOSE, finished=_FINISHED), both
 
-    def callback(
-        self,
-        role: Role,
-        function: Function,
-        state: Struct | None = None,
-        extra: tuple[Any, ...] = (),
-    ) -> Callback:
-        callback = Callback(state=state.address if state else 0, careful_calls=CAREFUL_CALLS)
-        plain = _PLAIN(
-            lambda subject, item, _: self._call(role, function, callback, subject, item, extra)
+    def callback(self, role: Role, function: Function) -> Callback:
+        """The functions of one binding share a state, so either all run compiled or none does."""
+        plain = _PLAIN(lambda subject, item, _: self._call(role, function, callback, subject, item))
+        callback = Callback(
+            plain=ctypes.cast(plain, ctypes.c_void_p).value or 0,
+            state=self._state.address if self._state else 0,
         )
-        callback.entry = callback.plain = ctypes.cast(plain, ctypes.c_void_p).value or 0
-        self._kept += [callback, plain, state]
-        found = self.why_plain or _compile(role, function, state)
-        if isinstance(found, str):
-            self.why_plain = found
-        else:
-            callback.checked, callback.entry = (each.address for each in found)
+        self._callbacks.append((callback, plain))
+        if not self.why_plain:
+            snapshot = Snapshot(function)
+            found = snapshot.refusal or _compile(role, snapshot, self._state)
+            if isinstance(found, str):
+                self.why_plain = found
+            else:
+                callback.entry = found[0].address
+                self._digests.append(f"{role.expected}:{snapshot.digest}")
+        for each, _ in self._callbacks if self.why_plain else ():
+            each.entry = each.plain
         return callback
 
     def announce(self) -> None:
@@ -149,50 +149,48 @@ class Binding:
             self.check()
 
     def _call(
-        self,
-        role: Role,
-        function: Function,
-        callback: Callback,
-        address: int,
-        item: Any,
-        extra: tuple[Any, ...],
+        self, role: Role, function: Function, callback: Callback, address: int, item: Any
     ) -> int:
+        """Run a function as plain Python: always, or to say why its compiled form has just failed."""
         if self._error:
             return -1
-        subject = struct_at(address)
+        subject, shown = struct_at(address), item
         if isinstance(subject, Fleet):
             tickets = np.asarray(subject.tickets)
-            item = tickets[(item - tickets.ctypes.data) // tickets.itemsize]
-        callback.careful_calls -= 1
-        is_sealed = callback.careful_calls >= CAREFUL_CALLS - SEALED_CALLS
-        before = role.seal(subject, item) if is_sealed else 0
+            ticket = (item - tickets.ctypes.data) // tickets.itemsize
+            item = tickets[ticket : ticket + 1].copy()[0]  # its row will serve another task
+            shown = TaskView(item)
+        more = [self._state.seen(is_plain=bool(self.why_plain))] if self._state else []
+        more += [callback.argument] * role.has_argument
+        where = partial(self._where, subject, item)
         try:
-            answer = function(subject, item, *extra, *[callback.argument] * role.has_argument)
+            answer = function(self._view_of(subject), shown, *more)
             taken = role.take(subject, item, answer, callback)
         except BaseException as error:
-            self._error = self._failure(f"failed {self._where(subject, item)}", error, function)
+            if "read-only" in str(error):
+                what = f"wrote into what it was shown {where()}. Change a copy instead"
+            else:
+                what = f"failed {where()}"
+            self._error = self._failure(what, error, function)
             return -1
-        if callback.fault == TAMPERED or (is_sealed and role.seal(subject, item) != before):
-            problem = (
-                f"wrote into what it was shown {self._where(subject, item)}. Change a copy instead."
-            )
-        elif taken == INVALID:
-            problem = (
-                f"gave {quote(answer)} {self._where(subject, item)}. It must give {role.expected}."
-            )
+        if taken == INVALID:
+            problem = f"gave {quote(answer)} {where()}. It must give {role.expected}."
         elif callback.fault == MISANSWERED:
-            problem = (
-                f"gave a bad answer {self._where(subject, item)}. It must give {role.expected}."
-            )
+            problem = f"gave a bad answer {where()}. It must give {role.expected}."
         elif callback.fault:
-            problem = (
-                f"failed {self._where(subject, item)}, but only when compiled. The arrays of a"
-                " fleet or a ledger take no negative index."
-            )
+            problem = f"raised an exception {where()}. To see which, pass compiled=False."
         else:
             return taken
         self._error = InputError(f"{self.name} {problem}")
         return -1
+
+    def _view_of(self, subject: Any) -> Any:
+        if self._shown[0] is not subject:
+            self._shown = (
+                subject,
+                (FleetView if isinstance(subject, Fleet) else LedgerView)(subject),
+            )
+        return self._shown[1]
 
     def _where(self, subject: Any, item: Any) -> str:
         if self._devices is not None:
@@ -206,49 +204,19 @@ class Binding:
         return failure
 
 
-def _compile(role: Role, function: Function, state: Struct | None) -> tuple[Any, Any] | str:
-    key = (role, type(state), fingerprint(function))
+def _hook(callback: Callback) -> Any:
+    return SimpleNamespace(address=callback.entry)
+
+
+def _compile(role: Role, snapshot: Snapshot, state: OwnState | None) -> Any:
+    key = (role, state and state.view, snapshot.digest)
     with _compiling:
         if key not in _compiled:
             try:
                 _compiled[key] = (
-                    compile_for(role, function, state, True),
-                    compile_for(role, function, state, False),
+                    compile_for(role, snapshot.function, state and state.view),
+                    snapshot,
                 )
             except Exception as error:  # Numba has no one class for all that it cannot do
                 _compiled[key] = f"Numba cannot compile it: {reason(error)}"
         return _compiled[key]
-
-
-def _held(given: Any) -> tuple[Struct | None, Any]:
-    """A state as a struct, if it can be one, and as the user's functions are to see it."""
-    values = {"_array": given} if isinstance(given, np.ndarray) else given
-    if not isinstance(values, Mapping):
-        return None, given
-    values = {key: _plainest(value) for key, value in values.items()}
-    if not all(map(_fits, values.values())) or {"address", "replace"} & values.keys():
-        return None, SimpleNamespace(**given) if isinstance(given, Mapping) else given
-    kinds: Any = tuple(
-        (key, numba.typeof(v) if isinstance(v, np.ndarray) else type(v))
-        for key, v in values.items()
-    )
-    state = _state_class(kinds)(**values)
-    return state, values.get("_array", state)
-
-
-def _plainest(value: Any) -> Any:
-    """Each run gets arrays of its own, so none can write into another's."""
-    if isinstance(value, np.ndarray) and value.ndim:
-        return np.array(value, order="C")
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _fits(value: Any) -> bool:
-    is_array = isinstance(value, np.ndarray) and value.ndim > 0 and value.dtype.kind in "biuf"
-    return is_array or type(value) in (int, float, bool)
-
-
-@cache
-def _state_class(kinds: tuple[tuple[str, Any], ...]) -> Callable[..., Struct]:
-    fields = {key: kind if isinstance(kind, type) else Annotated[Any, kind] for key, kind in kinds}
-    return type(f"State_{fingerprint(repr(kinds))[:8]}", (Struct,), {"__annotations__": fields})

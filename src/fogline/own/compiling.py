@@ -7,7 +7,6 @@ always takes effect.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any
 
 import numba
@@ -20,13 +19,11 @@ from fogline.compiled.functions import call, from_address, helper
 from fogline.compiled.structs import numba_type
 from fogline.lending.books import NONE, Ledger
 from fogline.lending.ledger import may_use
-from fogline.own.fingerprint import is_users, names_in
-from fogline.own.seals import seal_fleet, seal_ledger
+from fogline.own.views import FleetView, LedgerView, TaskView, ViewType, viewer
 from fogline.placement.fleet import Fleet, Task, may_take
 
 INVALID = -2
-RAISED, MISANSWERED, TAMPERED = range(1, 4)
-CAREFUL_CALLS, SEALED_CALLS = 2000, 100
+RAISED, MISANSWERED = 1, 2
 
 
 def _index_of(answer: Any) -> int:
@@ -45,6 +42,8 @@ def _compiled_index_of(answer: Any) -> Any:
         return lambda answer: NONE
     if isinstance(answer, types.Optional):
         return lambda answer: NONE if answer is None else _index_of(answer + 0)
+    if isinstance(answer, types.Boolean):
+        return lambda answer: INVALID
     return lambda answer: int(answer) if abs(answer) < 1e15 and answer == int(answer) else INVALID
 
 
@@ -73,7 +72,7 @@ def _index_or_lowest(fleet: Fleet, task: Task, answer: Any) -> int:
 
 @overload(_index_or_lowest, strict=False)
 def _compiled_index_or_lowest(fleet: Any, task: Any, answer: Any) -> Any:
-    if isinstance(answer, types.Array | types.List):
+    if isinstance(answer, types.List) or getattr(answer, "ndim", None) == 1:
         return lambda fleet, task, answer: _lowest_allowed(fleet, task, answer)
     return lambda fleet, task, answer: _index_of(answer)
 
@@ -118,10 +117,6 @@ class Role:
     expected: str
     has_argument: bool = False
 
-    @property
-    def seal(self) -> Any:
-        return seal_fleet if self.subject is Fleet else seal_ledger
-
 
 CHOOSE_MACHINE = Role(Fleet, _take_machine, "a machine that may take the task, or a score for each")
 CHOOSE_SIDE = Role(Fleet, _take_truth, "True or False")
@@ -131,59 +126,37 @@ CHOOSE_LENDER = Role(Ledger, _take_lender, "another device that it may borrow fr
 REWARD_LENDING = Role(Ledger, _take_reward, "a finite number", has_argument=True)
 
 
-def compile_for(role: Role, function: Any, state: Any, checked: bool) -> Any:
-    """A C function. `state` is the user's, as a struct, or None. Raises what Numba does."""
-    jitted, take = _jitted(function, checked, {}), role.take
-    seal = role.seal
-    item = numba_type(Task if role.subject is Fleet else int)
-    as_state = state and from_address(numba_type(type(state)))
+def compile_for(role: Role, function: Any, state: ViewType | None) -> Any:
+    """A C function that calls a snapshot's. Raises what Numba does if it cannot be compiled."""
+    is_placing, take = role.subject is Fleet, role.take
+    show = viewer((FleetView if is_placing else LedgerView)._numba_type_)
+    show_item = viewer(TaskView._numba_type_) if is_placing else int
+    state_at = state and from_address(state)
     callers = {
-        "array": lambda subject, item, held: jitted(subject, item, as_state(held.state)._array),
-        "fields": lambda subject, item, held: jitted(subject, item, as_state(held.state)),
-        "argument": lambda subject, item, held: jitted(subject, item, held.argument),
-        "plain": lambda subject, item, held: jitted(subject, item),
+        "array": lambda subject, item, held: function(subject, item, state_at(held.state)._array),
+        "fields": lambda subject, item, held: function(subject, item, state_at(held.state)),
+        "argument": lambda subject, item, held: function(subject, item, held.argument),
+        "plain": lambda subject, item, held: function(subject, item),
     }
     shape = "argument" if role.has_argument else "plain"
     ask: Any = helper(
-        callers[("array" if hasattr(state, "_array") else "fields") if state else shape]
+        callers[("array" if "_array" in state.fields else "fields") if state else shape]
     )
 
     def guarded(subject: Any, item: Any, callback: Callback) -> int:
-        if not checked and callback.careful_calls:
-            callback.careful_calls -= 1
-            return call(callback.checked, (subject, item, callback))
-        is_sealed = checked and callback.careful_calls >= CAREFUL_CALLS - SEALED_CALLS
-        before = seal(subject, item) if is_sealed else 0.0
         try:
-            answer, fault = take(subject, item, ask(subject, item, callback), callback), MISANSWERED
+            given = ask(show(subject), show_item(item), callback)
+            answer, fault = take(subject, item, given, callback), MISANSWERED
         except Exception:
             answer, fault = INVALID, RAISED
-        if is_sealed and seal(subject, item) != before:
-            answer, fault = INVALID, TAMPERED
         if answer != INVALID:
             return answer
         callback.fault = fault
         return call(callback.plain, (subject, item, callback))
 
+    item = numba_type(Task if is_placing else int)
     signature = types.int64(numba_type(role.subject), item, numba_type(Callback))
     return numba.cfunc(signature, error_model="numpy")(guarded)
-
-
-def _jitted(function: Any, checked: bool, done: dict[Any, Any]) -> Any:
-    """A compiled copy of a function, in which the user's other functions are compiled too."""
-    if not isinstance(function, FunctionType):
-        return function
-    if function not in done:
-        scope = dict(function.__globals__)
-        copy = FunctionType(
-            function.__code__, scope, None, function.__defaults__, function.__closure__
-        )
-        options = {"boundscheck": checked, "error_model": "numpy", "no_cfunc_wrapper": True}
-        done[function] = numba.njit(no_cpython_wrapper=True, **options)(copy)
-        for name in names_in(function.__code__):
-            if is_users(scope.get(name)):
-                scope[name] = _jitted(scope[name], checked, done)
-    return done[function]
 
 
 def reason(error: Exception) -> str:

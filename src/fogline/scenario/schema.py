@@ -24,7 +24,7 @@ from fogline.scenario.placement import (
     Placement,
     Tasks,
 )
-from fogline.scenario.serving import Serve
+from fogline.scenario.serving import Serve, without_secrets
 from fogline.scenario.signals import Mqtt
 from fogline.tables.table import label_key
 
@@ -52,6 +52,11 @@ class Scenario(Section):
     def document(self) -> dict[str, Any]:
         """As it was written, with its overrides."""
         return self._document
+
+    @property
+    def shareable(self) -> dict[str, Any]:
+        """The document as results carry it. It simulates alike."""
+        return without_secrets(self._document)
 
     @property
     def folder(self) -> Path:

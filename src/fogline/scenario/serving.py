@@ -1,5 +1,6 @@
 """The schema of what only the live service uses, whichever half it runs."""
 
+import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -40,3 +41,26 @@ class Serve(Section):
     max_held: Bytes = 1e9
     max_tasks: Count = 1_000
     max_placements: Annotated[Count, Field(le=10_000_000)] = 100_000
+
+
+# No simulation reads these, and any may hold a password or a key, or say where one is.
+_SECRET = re.compile(r"(mqtt|serve|(machines|fragments)\.[^.]+\.(url|health|wake|sleep))(\..*)?")
+
+
+def is_secret(key: str) -> bool:
+    """Whether the value of a dotted key must stay out of results."""
+    return bool(_SECRET.fullmatch(re.sub(r"\[([^]]*)\]", r".\1", key)))
+
+
+def without_secrets(value: Any, key: str = "") -> Any:
+    """A scenario's document, or the value of one of its dotted keys, with no such value inside."""
+    if isinstance(value, list):
+        return [without_secrets(each, f"{key}.*") for each in value]
+    if not isinstance(value, dict):
+        return value
+    keys = {name: f"{key}.{name}".lstrip(".") for name in value}
+    return {
+        name: without_secrets(each, keys[name])
+        for name, each in value.items()
+        if not is_secret(keys[name])
+    }

@@ -55,7 +55,7 @@ _log = logging.getLogger("fogline")
 class Comparison(Shown):
     scenario: str
     document: dict[str, Any]
-    """The scenario as it was run, which `compare` takes again."""
+    """The scenario as it was run, less what only `serve` uses. `compare` takes it again."""
     halves: list[Results]
     notes: list[str]
 
@@ -182,7 +182,7 @@ def compare(
     ]
     return Comparison(
         loaded.name,
-        loaded.document,
+        loaded.shareable,
         halves,
         list(dict.fromkeys(note for each in studies for note in each.notes)),
     )

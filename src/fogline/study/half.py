@@ -35,9 +35,9 @@ class Study:
             binding.announce()
         return any(binding.why_plain for binding in bindings)
 
-    def first_states(self, entrant: Entrant) -> list[Any]:
-        """What a user's own policy starts a run with."""
-        return [self.bind(entrant, 0)[0].first_state] if entrant.own else []
+    def proofs(self, entrant: Entrant, seed: int) -> list[str | None]:
+        """For each of the user's own policies in a run: `Binding.proof`."""
+        return [self.bind(entrant, seed)[0].proof] if entrant.own else []
 
     def bind(self, entrant: Entrant, seed: int) -> tuple[Binding, Any, Struct]:
         """A user's own policy for one run: its binding, the policy, and its state."""

@@ -64,9 +64,9 @@ class JointStudy(Study):
         is_plain = self.placing.introduce(list(placers.values()), reward)
         return self.lending.introduce(list(lenders.values())) or is_plain
 
-    def first_states(self, entrant: Entrant) -> list[Any]:
+    def proofs(self, entrant: Entrant, seed: int) -> list[str | None]:
         lender, placer = entrant.pair
-        return self.lending.first_states(lender) + self.placing.first_states(placer)
+        return self.lending.proofs(lender, seed) + self.placing.proofs(placer, seed)
 
     def jobs(
         self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool

@@ -31,7 +31,7 @@ class Broker:
         self._settings, self._lending, self._folder = settings, lending, lending.scenario.folder
         self.is_connected, self._only_listens = False, only_listens
         self.tried = asyncio.Event()
-        self._password = os.environ.get("FOGLINE_MQTT_PASSWORD")
+        self._password = os.environ.pop("FOGLINE_MQTT_PASSWORD", None)  # workers do not inherit it
         if settings.password_file:
             self._password = read_text(self._path(settings.password_file), 10_000).strip("\n")
         self._tls = self._tls_context() if settings.is_secure else None

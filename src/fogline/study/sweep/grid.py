@@ -17,7 +17,6 @@ from fogline import __version__
 from fogline.compiled.slices import Progress
 from fogline.errors import InputError
 from fogline.files import check_writable, whole_files
-from fogline.own.fingerprint import fingerprint
 from fogline.report import sweep as sweep_report
 from fogline.report.html import render
 from fogline.report.page import Page
@@ -26,13 +25,14 @@ from fogline.results.sweep import paired, summarise
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario, plain_values
 from fogline.scenario.placement import Placement
+from fogline.scenario.serving import is_secret, without_secrets
 from fogline.study.comparison import STUDIES, inert, open_studies, seed_list
 from fogline.study.entrants import Named
 from fogline.study.jobs import Job, Runner
 from fogline.study.placement import missed_target
 from fogline.study.sweep.cluster import run_on_cluster
 from fogline.study.sweep.journal import Journal
-from fogline.study.sweep.points import Files, Packer, Unit, identity, run_unit
+from fogline.study.sweep.points import Files, Packer, Unit, new_unit, run_unit
 
 MAX_RUNS = 200_000
 _log = logging.getLogger("fogline")
@@ -94,8 +94,14 @@ def sweep(
         isinstance(v, str) or not isinstance(v, Iterable) for v in grid.values()
     ):
         raise InputError('The grid gives a list for each key, like {"placement.beta": [0, 0.5]}.')
+    for key in filter(is_secret, grid):
+        raise InputError(f"{key}: only `serve` uses it, so varying it would change no result.")
     values = {
-        key: list({json.dumps(v): v for v in plain_values(list(each))}.values())
+        key: list(
+            {
+                json.dumps(v): v for v in (without_secrets(plain_values(v), key) for v in each)
+            }.values()
+        )
         for key, each in grid.items()
     }
     chosen_seeds, size = seed_list(seeds), math.prod(map(len, values.values()))
@@ -110,6 +116,8 @@ def sweep(
     todo = list({unit.key: unit for _, unit in plan if unit.key not in journal.runs}.values())
     if reused := sum(unit.key in journal.runs for _, unit in plan):
         _log.info(f"{reused:,} of {len(plan):,} runs are finished already.")
+    for label in dict.fromkeys(u.entrant.label for u in todo if out and not u.is_proved):
+        _log.info(f"{label} is plain Python, which may read anything, so no run of it is reused.")
     jobs = [Job(partial(_run_here, unit, files, journal), 1) for unit in todo]
     if scheduler and todo:
         jobs = [Job(partial(run_on_cluster, scheduler, todo, files, journal.add), len(todo))]
@@ -124,7 +132,7 @@ def sweep(
     first = load_scenario(scenario, {**(set or {}), **plan[0][0]})
     about = {
         "scenario": first.name,
-        "first_point": first.document,
+        "first_point": first.shareable,
         "grid": values,
         "seeds": chosen_seeds,
         "version": __version__,
@@ -160,26 +168,18 @@ def _plan(
             if note not in notes:
                 _log.warning(note)
                 notes[note] = None
-    entrants = [
-        (
-            study.decision,
-            each,
-            fingerprint(identity(each), study.first_states(each)),
-        )
-        for study in studies
-        for each in fields[study.decision]
-    ]
     plan = [
-        (point, Unit(document, half, entrant, seed, fingerprint(document, half, same, seed)[:32]))
+        (point, new_unit(document, packer.files, half, entrant, seed))
         for point, document in zip(points, map(packer.document, loaded), strict=True)
-        for half, entrant, same in entrants
+        for half, field in fields.items()
+        for entrant in field
         for seed in seeds
     ]
     return plan, packer.files, list(notes), is_serial
 
 
 def _run_here(unit: Unit, files: Files, journal: Journal, progress: Progress) -> None:
-    journal.add(unit.key, run_unit(unit, files, lambda _: progress(0)))
+    journal.add(unit, run_unit(unit, files, lambda _: progress(0)))
     progress(1)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fogline.errors import InputError
+from fogline.study.sweep.points import Unit
 
 VERSION = 1
 
@@ -20,13 +21,13 @@ class Journal:
                 if entry["version"] == VERSION:
                     self.runs[entry["key"]] = entry["figures"]
 
-    def add(self, key: str, figures: dict[str, float]) -> None:
+    def add(self, unit: Unit, figures: dict[str, float]) -> None:
         # Each entry opens a line, so that it never runs on from one that was cut short.
-        line = "\n" + json.dumps({"version": VERSION, "key": key, "figures": figures})
+        line = "\n" + json.dumps({"version": VERSION, "key": unit.key, "figures": figures})
         with self._lock:
-            self.runs[key] = figures
+            self.runs[unit.key] = figures
             try:
-                if self._path:
+                if self._path and unit.is_proved:
                     self._path.parent.mkdir(parents=True, exist_ok=True)
                     with self._path.open("ab") as file:
                         file.write(line.encode())

@@ -5,15 +5,16 @@ import json
 import logging
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from fogline.compiled.slices import Progress
 from fogline.files import read_bytes
-from fogline.own.fingerprint import fingerprint
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import load_scenario
 from fogline.scenario.schema import Scenario
@@ -35,6 +36,7 @@ class Unit:
     entrant: Entrant
     seed: int
     key: str
+    is_proved: bool  # False if it runs plain Python, which might read anything; it is never reused
 
 
 class Packer:
@@ -44,7 +46,7 @@ class Packer:
 
     def document(self, scenario: Scenario) -> str:
         packed = _with_files(
-            scenario.document, lambda file: self._name(scenario.folder / Path(file).expanduser())
+            scenario.shareable, lambda file: self._name(scenario.folder / Path(file).expanduser())
         )
         return json.dumps(packed, sort_keys=True)
 
@@ -56,14 +58,21 @@ class Packer:
         return packed
 
 
-def identity(entrant: Entrant) -> str:
-    trained = entrant.trained
-    learned = trained and (
-        json.dumps(trained.settings),
-        [(k, v.tobytes()) for k, v in sorted(trained.arrays.items())],
+def new_unit(document: str, files: Files, decision: str, entrant: Entrant, seed: int) -> Unit:
+    has_own = any(each.own for each in (entrant, *entrant.pair))
+    proofs = _study_of(document, files, decision).proofs(entrant, seed) if has_own else []
+    key = _digest(
+        document, decision, _identity(entrant), proofs, seed, code_version(), _libraries()
     )
-    halves = [(identity(each), each.label in SIDES and each.label) for each in entrant.pair]
-    return fingerprint(entrant.policy, entrant.learns, learned, entrant.own, halves, code_version())
+    is_proved = None not in proofs
+    return Unit(
+        document, decision, entrant, seed, key if is_proved else uuid.uuid4().hex, is_proved
+    )
+
+
+def _identity(entrant: Entrant) -> Any:
+    halves = [(_identity(each), each.label in SIDES and each.label) for each in entrant.pair]
+    return entrant.policy, entrant.learns, entrant.trained and entrant.trained.digest, halves
 
 
 @cache
@@ -71,14 +80,21 @@ def code_version() -> str:
     """Of fogline itself, so that results from before an upgrade or an edit are not mixed in."""
     root = Path(__file__).parents[2]
     sources = sorted([*root.rglob("*.py"), *root.rglob("*.json")])
-    return fingerprint(*(path.read_text("utf-8") for path in sources))
+    return _digest(*(path.read_text("utf-8") for path in sources))
+
+
+@cache
+def _libraries() -> list[str]:
+    """The versions of those that read files, draw numbers or compute with them."""
+    return [version(name) for name in ("fastexcel", "numba", "numpy", "polars", "scipy")]
+
+
+def _digest(*facts: Any) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 def run_unit(unit: Unit, files: Files, progress: Progress = lambda _: None) -> dict[str, float]:
-    with _loading:
-        _held.clear()
-        _held.update(files)
-        study = _study(unit.document, unit.decision)
+    study = _study_of(unit.document, files, unit.decision)
     (job,) = study.jobs([unit.entrant], [unit.seed], False)
     run = job.run(progress)
     demand = getattr(run, "demand", None)
@@ -86,6 +102,13 @@ def run_unit(unit: Unit, files: Files, progress: Progress = lambda _: None) -> d
 
 
 _held: Files = {}
+
+
+def _study_of(document: str, files: Files, decision: str) -> Study:
+    with _loading:
+        _held.clear()
+        _held.update(files)
+        return _study(document, decision)
 
 
 @lru_cache(4)
