@@ -15,7 +15,7 @@ from placement_peers import in_plain_python, in_simpy
 import fogline
 from fogline.scenario.loading import load_scenario
 from fogline.scenario.site import draw_site
-from fogline.scenario.workload import load_workload
+from fogline.scenario.traces import load_workload
 
 SEED, PEER_TASKS, OUR_TASKS = 7, 100_000, 5_000_000
 

@@ -8,7 +8,7 @@ import polars as pl
 
 import fogline
 from fogline.scenario.loading import load_scenario
-from fogline.scenario.workload import load_workload
+from fogline.scenario.traces import load_workload
 
 QUICK = {"placement.learning.train_tasks": 400, "tasks.count": 400}
 

@@ -5,14 +5,44 @@ import io
 import os
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import product
 from pathlib import Path
 
 from fogline.errors import InputError
 
 _BLOCK = 1 << 24
 FORMULA = r"^([=+\-@\t\r])"  # how text starts that a spreadsheet would run
+_jobs: ContextVar[tuple[tuple[set[Path], list[Path]], ...]] = ContextVar("jobs", default=())
+
+
+@contextmanager
+def noting_inputs(outputs: Iterable[Path] = ()) -> Iterator[set[Path]]:
+    """Gives the files that are read meanwhile. One that is among `outputs` is refused at once."""
+    inputs: set[Path] = set()
+    before = _jobs.set((*_jobs.get(), (inputs, list(outputs))))
+    try:
+        yield inputs
+    finally:
+        _jobs.reset(before)
+
+
+def note_input(path: Path) -> None:
+    for inputs, outputs in _jobs.get():
+        check_apart(outputs, [path])
+        inputs.add(path.absolute())
+
+
+def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse to replace a file that was read, by whatever name or link it is reached."""
+    for output, source in product(outputs, inputs):
+        with suppress(OSError):
+            if output.samefile(source):
+                raise InputError(
+                    f"{output}: is an input of this run, and would be replaced. Write elsewhere."
+                )
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -20,6 +50,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
     too_large = InputError(f"{path}: larger than the limit of {limit / 1e6:,.0f} MB.")
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     blocks, size = [], 0
+    note_input(path)
     try:
         if (stored := path.stat().st_size) > limit:
             raise too_large

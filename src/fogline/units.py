@@ -51,17 +51,17 @@ def parse(value: object, dimension: Dimension) -> float:
     match = _QUANTITY.fullmatch(" ".join(str(value).split()))
     if match is None:
         raise ValueError(f'{quote(value)} is not {dimension.noun}, like "5 {dimension.usual}".')
-    number, unit = float(match[1]), match[2]
+    amount, unit = float(match[1]), match[2]
     hint = f"Did you mean {quote(f'{match[1]} {dimension.usual}')}?"
     if re.match(r"[,.' ]?\d", unit):
         raise ValueError(f"{quote(value)}: write the number with a decimal point and no groups.")
     if unit:
-        number *= _scale(unit, dimension, value, hint)
-    elif number and dimension not in (Dimension.TIME, Dimension.FREQUENCY):
+        amount *= _scale(unit, dimension, value, hint)
+    elif amount and dimension not in (Dimension.TIME, Dimension.FREQUENCY):
         raise ValueError(f"{quote(value)} needs a unit. {hint}")
-    if not math.isfinite(number):
+    if not math.isfinite(amount):
         raise ValueError(f"{quote(value)} is too large.")
-    return number
+    return amount
 
 
 def scale(unit: str, dimension: Dimension) -> float:
@@ -85,13 +85,38 @@ def in_heading(heading: str, dimension: Dimension) -> str | None:
     return unit
 
 
-def _scale(unit: str, wanted: Dimension, written: object, hint: str) -> float:
+def time_unit(seconds: float) -> tuple[str, float]:
+    """A unit that suits a span of time, and its length."""
+    units = (("days", 86_400.0), ("hours", 3600.0), ("minutes", 60.0))
+    return next((unit for unit in units if seconds >= 2.5 * unit[1]), ("seconds", 1.0))
+
+
+def span(seconds: float) -> str:
+    name, length = time_unit(seconds)
+    return f"{number(seconds / length)} {name}"
+
+
+def number(value: float, digits: int = 3) -> str:
+    """So many significant digits, or more for a large whole number."""
+    if value == 0 or not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.3g}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(rounded))), 0)}f}"
+
+
+def written(amount: float, units: tuple[str, ...]) -> str:
+    """In the largest of some units, each a thousand times the one before, that leaves it over 1."""
+    power = min(int(math.log10(max(amount, 1)) // 3), len(units) - 1)
+    return f"{number(amount / 1000**power)} {units[power]}"
+
+
+def _scale(unit: str, wanted: Dimension, given: object, hint: str) -> float:
     found = _measure(unit)
     if found is None:
-        raise ValueError(f"{quote(written)} has an unknown unit. {hint}")
+        raise ValueError(f"{quote(given)} has an unknown unit. {hint}")
     dimension, factor = found
     if dimension is not wanted:
-        raise ValueError(f"{quote(written)} is {dimension.noun}, not {wanted.noun}. {hint}")
+        raise ValueError(f"{quote(given)} is {dimension.noun}, not {wanted.noun}. {hint}")
     return factor
 
 

@@ -57,7 +57,7 @@ def emergencies(script, hold=0):
         if letter in "1rH":
             episode.on(now, "h" * (letter == "H"), letter == "r", 4)
         elif letter in "0h":
-            episode.off(now, "h" * (letter == "h"), hold)
+            episode.off(now, "h" * (letter == "h"), hold, 4)
         episode.tick(now, 4)
         seen += "." if episode.began is None else "E"
     return seen
@@ -73,6 +73,9 @@ def emergencies(script, hold=0):
         ("r-r------r", 0, "EEEE......"),
         ("1H0h-", 0, "EEE.."),
         ("0h-", 0, "..."),
+        ("H--1111111", 0, "EEEEEEE..."),  # a drill is left on, and the real alarm has its own time
+        ("1111H1111h", 0, "EEEEEEEE.."),  # a stuck sensor takes nothing from another holder
+        ("1--0----", 9, "EEEE...."),  # the hold does not pass the limit
     ],
 )
 def test_episodes(script, hold, expected):

@@ -1,6 +1,8 @@
+import pickle
 import subprocess
 import sys
 import warnings
+from copy import deepcopy
 
 import gymnasium
 import numpy as np
@@ -156,3 +158,32 @@ def test_a_vector_reports_each_copys_finished_tasks():
     for copy in range(3):
         tasks = np.concatenate([infos[copy]["finished"]["task"] for infos in steps])
         assert sorted(tasks[tasks >= 0]) == list(range(30))
+
+
+@pytest.mark.parametrize("duplicate", [deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize(
+    ("name", "scenario"), [("Placement", "city"), ("Placement", "farm"), ("Lending", "factory")]
+)
+@pytest.mark.parametrize("copies", [None, 3])
+def test_a_copy_goes_on_as_its_original_would(duplicate, name, scenario, copies):
+    changes = {"emergencies.duration": "1 h"} if name == "Lending" else {"tasks.count": 70}
+    options = {"id": f"fogline/{name}-v0", "scenario": scenario, "set": changes}
+    env = gymnasium.make_vec(num_envs=copies, **options) if copies else gymnasium.make(**options)
+    env = duplicate(env)
+    env.reset(seed=1)
+    env.action_space.seed(1)
+
+    def play(env, steps):
+        seen = []
+        for _ in range(steps):
+            observation, reward, ended, _, _ = env.step(env.action_space.sample())
+            seen.append((observation.tolist(), np.asarray(reward).tolist()))
+            if not copies and ended:
+                env.reset()
+        return seen
+
+    play(env, 150)
+    twin = duplicate(duplicate(env))
+    expected = play(env, 150)
+    del env
+    assert play(twin, 150) == expected

@@ -98,12 +98,13 @@ def test_it_runs_where_no_cache_can_be_written(lab):
     Path("home").mkdir()
     script = (
         'for each in "$1" home; do mount --bind "$each" "$each" && mount -o remount,ro,bind "$each"; done && '
-        'HOME=$PWD/home XDG_CACHE_HOME= "$0" -m fogline compare factory --policy none --seeds 1 --json'
+        'env -u XDG_CACHE_HOME HOME=$PWD/home "$0" -m fogline compare factory --policy none --seeds 1 --json'
     )
     words = ("unshare", "-m", "sh", "-c", script, sys.executable, Path(fogline.__file__).parent)
     process = lab.start("hub", *words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     printed, complaint = process.communicate(timeout=200)
     assert '"unmet": 1' in printed, complaint
+    assert "NUMBA_CACHE_DIR" in complaint
 
 
 def test_the_simulator_needs_no_extra_and_nothing_of_linux():
@@ -137,3 +138,26 @@ def test_no_text_crashes_a_parser(text):
             parse()
         except ValueError as error:
             assert type(error) in (ValueError, fogline.InputError) and str(error)
+
+
+def test_a_backlog_past_its_limit_is_refused_before_it_takes_memory():
+    script = (
+        "import fogline\n"
+        "try: fogline.compare('offloading-paper', 'random', set={'tasks.count': 21e6, 'tasks.rate': 1e6})\n"
+        "except fogline.InputError as error: print(error)\n"
+        "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    message, kilobytes = subprocess.check_output([sys.executable, "-c", script]).splitlines()
+    assert b"limit of 20,000,000" in message and int(kilobytes) < 1_500_000
+
+
+def test_a_capacity_that_would_loop_without_end_is_refused():
+    Path("link.txt").write_text("0 2\n1 4")
+    Path("alarms.csv").write_text("device,start,end\ndevice,0,1\ndevice,1e10,1.1e10")
+    scenario = {
+        "fragments": [{"name": "a", "capacity": {"file": "link.txt"}}],
+        "devices": [{"rate": "1 Mbit/s"}],
+        "emergencies": {"file": "alarms.csv"},
+    }
+    with pytest.raises(fogline.InputError, match=r"fragments\.capacity: .* past the limit"):
+        fogline.compare(scenario, "none", seeds=1)

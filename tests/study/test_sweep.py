@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 from distributed import LocalCluster
 from helpers import command
+from services import free_port, on_loopback
 
 import fogline
 
@@ -215,3 +216,32 @@ def test_every_points_files_are_read_first_and_its_warnings_given(site):
         site, {"placement.target.p95_delay": [1, 60]}, "adaptive", seeds=1
     ).notes
     assert note.startswith("At placement.target.p95_delay = 1: adaptive cannot meet")
+
+
+@pytest.mark.parametrize("lacking", ["scheduler", "worker", "nothing, but the scheduler dies"])
+def test_a_cluster_that_is_not_as_it_should_be_gives_a_message(lacking):
+    Path("without/fogline").mkdir(parents=True)
+    Path("without/fogline/__init__.py").write_text("raise ImportError('no fogline here')")
+    port, started = free_port(), []
+    address, quiet = (
+        f"tcp://127.0.0.1:{port}",
+        ["--no-dashboard", "--dashboard-address=127.0.0.1:0"],
+    )
+    for role, words in (("scheduler", [f"--port={port}"]), ("worker", [address, "--no-nanny"])):
+        env = {"PYTHONPATH": "without"} if role == lacking else {}
+        line = [sys.executable, "-m", f"distributed.cli.dask_{role}", "--host=127.0.0.1", *quiet]
+        started.append(on_loopback(*line, *words, env=env, stderr=subprocess.DEVNULL))
+    count = 10**9 if "dies" in lacking else 100
+    words = ["sweep", "offloading-paper", "--vary", f"tasks.count=50,{count}", "--policy", "random"]
+    killer = threading.Thread(target=lambda: (wait_for(finished), started[0].kill()))
+    try:
+        if "dies" in lacking:
+            killer.start()
+        done = command(*words, "--scheduler", address, "--out", "out")
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+    expected = {"scheduler": "", "worker": "no fogline here"}.get(lacking, "has gone")
+    assert (done.returncode, expected in done.stderr) == (2 * bool(expected), True), done.stderr
+    assert "Traceback" not in done.stderr

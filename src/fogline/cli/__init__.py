@@ -21,6 +21,9 @@ def main() -> None:
     except InputError as error:
         print("\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print("Out of memory. Run fewer tasks, or fewer at once with --threads 1.", file=sys.stderr)
+        sys.exit(2)
     except KeyboardInterrupt:
         _leave_interrupted()
     except SystemExit as stop:

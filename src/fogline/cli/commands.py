@@ -11,7 +11,7 @@ import typer
 
 import fogline
 from fogline.errors import InputError, needs_extra, printable
-from fogline.files import check_writable, read_text, whole_files
+from fogline.files import check_writable, noting_inputs, read_text, whole_files
 
 if TYPE_CHECKING:
     from fogline.report.page import Page
@@ -94,7 +94,12 @@ def compare(
 ) -> None:
     """Run policies side by side: a table and an HTML report."""
     report = out / "report.html" if out else Path("fogline-report.html")
-    if out or not as_json:
+    outputs = [report] * (not as_json)
+    if out:
+        from fogline.report.folder import check_folder
+
+        outputs = check_folder(out, "comparison")
+    elif outputs:
         check_writable(report)
     options: dict[str, Any] = {
         "seeds": seeds,
@@ -102,7 +107,10 @@ def compare(
         "reward": reward,
         "progress": True,
     }
-    result = fogline.compare(scenario, policy, set=_overrides(settings), log=bool(out), **options)
+    with noting_inputs(outputs):
+        result = fogline.compare(
+            scenario, policy, set=_overrides(settings), log=bool(out), **options
+        )
     if as_json:
         print(json.dumps(result.to_json(), indent=1), flush=True)
     else:
@@ -224,13 +232,19 @@ def reproduce(
     threads: Threads = None,
 ) -> None:
     """Redraw a paper's figures, and mark each claim reproduced or not."""
-    report = out / "report.html" if out else Path(f"fogline-{paper}.html")
+    from fogline.report.folder import check_folder
+
+    report = check_folder(out, "reproduction")[0] if out else Path(f"fogline-{paper}.html")
     check_writable(report)
     overrides = _overrides(settings)
     result = fogline.reproduce(paper, seeds=seeds, set=overrides, threads=threads, progress=True)
     result.write_report(report)
     if as_json:
-        print(json.dumps({"claims": list(map(vars, result.claims))}, indent=1))
+        print(
+            json.dumps(
+                {"claims": list(map(vars, result.claims)), "changes": result.changes}, indent=1
+            )
+        )
     else:
         _show(result.page())
         print(f"Report: {report}")

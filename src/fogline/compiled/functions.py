@@ -10,7 +10,7 @@ import inspect
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
@@ -19,6 +19,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import compiler, event
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, overload, register_jitable
 
 from fogline.compiled.lanes import Lanes, spread
@@ -73,10 +74,33 @@ def vectorised(function: _F) -> _F:
     return cast("_F", register_jitable(**_INNER, fastmath=_REORDER)(function))
 
 
+@cache
+def can_cache() -> bool:
+    """Whether Numba finds a folder that it may write to: beside the source, or the user's own."""
+    try:
+        numba.njit(cache=True)(can_cache.__wrapped__)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _cached(compiled: Any) -> Any:
+    """Keep what it compiles on disk, if that can be written and has room."""
+    if can_cache():
+        compiled.enable_caching()
+        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
+    return compiled
+
+
 def kernel(function: _F) -> _F:
     """Compile a function that Python calls, on its first call."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return cast("_F", numba.njit(**options)(_keyed(function)))
+    options = {
+        "cache": can_cache(),
+        "nogil": True,
+        "error_model": "numpy",
+        "no_cfunc_wrapper": True,
+    }
+    return cast("_F", _cached(numba.njit(**options)(_keyed(function))))
 
 
 class Hook:
@@ -92,8 +116,10 @@ class Hook:
         with self._lock:
             if self._compiled is None:
                 *takes, gives = map(numba_type, get_type_hints(self.function).values())
-                compile_ = numba.cfunc(gives(*takes), cache=True, error_model="numpy")
-                self._compiled = compile_(_keyed(self.function))
+                options = {"error_model": "numpy"}
+                compiled = _cached(CFunc(_keyed(self.function), (takes, gives), {}, options))
+                compiled.compile()
+                self._compiled = compiled
         return int(self._compiled.address)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fogline.envs import lending, placement, sides
+from fogline.envs.copies import PLAYED
 from fogline.errors import InputError
 from fogline.own.definition import OwnPolicy
 from fogline.own.views import behind
@@ -63,4 +64,5 @@ def agent_policy(
         place if decision == "placement" else lend,
         runs_here=runs_here if chooses_side else None,
         compiled=False,
+        trained_on=tuple(PLAYED),
     )

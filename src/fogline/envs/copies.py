@@ -1,5 +1,6 @@
 """Several copies of an environment, stepped in one compiled call."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -27,11 +28,14 @@ from fogline.own.binding import Binding
 from fogline.own.compiling import Role
 from fogline.scenario.inputs import Inputs, read_inputs
 from fogline.scenario.loading import Source, load_scenario
+from fogline.scenario.windows import Excerpt
 
 MAX_STEPS = 100_000_000  # of one episode, times the copies
 _ARENA = (
     65 * 1024
 )  # bytes for each copy's small arrays; no power of two, which would thrash the cache
+PLAYED: set[Excerpt] = set()  # of logs, by this process's environments
+_log = logging.getLogger("fogline")
 START = -1  # in place of an action, to get the first observation
 
 
@@ -96,6 +100,14 @@ def _start(board: Board, copy: int) -> None:
     board.ended[copy] = call(board.hook, (board.episodes[copy], START)) != 0
 
 
+@kernel
+def _replay(board: Board, copy: int, actions: Ints) -> None:
+    for action in actions:
+        board.outcome_count = 0
+        if not board.ended[copy]:
+            board.ended[copy] = call(board.hook, (board.episodes[copy], action)) != 0
+
+
 class Copies:
     """The part of an environment that does not depend on Gymnasium."""
 
@@ -103,6 +115,7 @@ class Copies:
     default_scenario: ClassVar[str]
     step_hook: Hook
     reward_role: ClassVar[Role]
+    options: dict[str, Any] = {}  # noqa: RUF012 (a subclass's own, with their defaults)
 
     def __init__(
         self,
@@ -111,14 +124,46 @@ class Copies:
         set: Mapping[str, Any] | None = None,
         observation: str = "paper",
         reward: Callable[..., float] | None = None,
+        **options: Any,
     ) -> None:
         if observation not in ("paper", "rich"):
             raise InputError(
                 f"{quote(observation)} is no observation. {suggest(observation, ['paper', 'rich'])}"
             )
+        for key in options.keys() - self.options.keys():
+            raise TypeError(f"the environment has no option {key!r}")
+        self.options = self.options | options
         loaded = load_scenario(self.default_scenario if scenario is None else scenario, set)
-        self.is_rich = observation == "rich"
-        self.choices, self.high, steps = self._describe(read_inputs(loaded))
+        inputs = read_inputs(loaded)
+        self._open(count, inputs, observation == "rich", reward)
+        self._note_log(inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled state holds addresses. So a copy gets each episode's seed and actions, and replays."""
+        past = np.array(self._actions, np.int64).reshape(-1, len(self._runs))
+        episodes = [
+            each and (each[0], past[each[1] - self._forgotten :, n])
+            for n, each in enumerate(self._began)
+        ]
+        return {"opened": self._opened, "episodes": episodes, "options": self.options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.options = state["options"]
+        self._open(*state["opened"])
+        longest = max((len(each[1]) for each in state["episodes"] if each), default=0)
+        past = np.zeros((longest, len(self._runs)), np.int64)
+        for copy, (seed, actions) in ((n, e) for n, e in enumerate(state["episodes"]) if e):
+            self.start(copy, seed)
+            _replay(self.board, copy, np.ascontiguousarray(actions))
+            past[longest - len(actions) :, copy] = actions
+            self._began[copy] = seed, longest - len(actions)
+        self._actions.extend(past.tolist())
+
+    def _open(
+        self, count: int, inputs: Inputs, is_rich: bool, reward: Callable[..., float] | None
+    ) -> None:
+        self._opened, self.is_rich = (count, inputs, is_rich, reward), is_rich
+        self.choices, self.high, steps = self._describe(inputs)
         if not 0 < steps * count <= MAX_STEPS:
             raise InputError(
                 f"{count:,} copies of {steps:,} steps are outside the limit of {MAX_STEPS:,} in all."
@@ -141,6 +186,12 @@ class Copies:
         if reward:
             self.binding.announce()
         self._runs: list[Any] = [None] * count
+        self._began: list[tuple[int, int] | None] = [None] * count  # each episode's seed and step
+        self._actions: list[Any] = []  # of each step, since the oldest episode began
+        self._forgotten = 0  # steps before those
+
+    def remember(self, actions: Any) -> None:
+        self._actions.append(actions)
 
     def start(self, copy: int, seed: int) -> None:
         """Begin an episode with the fleet or city, and the events, that `compare` has for a seed."""
@@ -148,9 +199,27 @@ class Copies:
         self._runs[copy], self.board.episodes[copy] = (run, episode), episode.address
         self.board.rewards[copy], self.board.was_invalid[copy] = 0, False
         _start(self.board, copy)
+        self._began[copy] = seed, self._forgotten + len(self._actions)
+        if copy == 0:  # which is often enough
+            oldest = min(each[1] for each in self._began if each)
+            del self._actions[: oldest - self._forgotten]
+            self._forgotten = oldest
 
     def figures(self, copy: int) -> dict[str, float]:
         return self._runs[copy][0].measure().figures
+
+    def _note_log(self, inputs: Inputs) -> None:
+        """A log's events are the same on every seed, so other seeds are no other events."""
+        is_placing = self.decision == "placement"
+        events = inputs.workload if is_placing else inputs.alarms
+        if events and events.excerpt:
+            PLAYED.add(events.excerpt)
+            key = "tasks" if is_placing else "emergencies"
+            if not getattr(inputs.scenario, key).window:
+                _log.warning(
+                    f"Every seed plays the same {key}, those of the file. To judge an agent on others"
+                    f' than it learned from, train with set={{"{key}.window": [0, 0.5]}}.'
+                )
 
     def _describe(self, inputs: Inputs) -> tuple[list[str], Any, int]:
         """The name of each action, each observation's upper bound, and an episode's steps."""

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from fogline.envs.copies import Copies, outcomes_by_copy, step_all
+from fogline.envs.copies import Board, Copies, outcomes_by_copy, step_all
 from fogline.envs.lending import LendingCopies
 from fogline.envs.sides import SideCopies
 from fogline.errors import InputError
@@ -24,25 +24,33 @@ class _Stepper:
     def _open(self, decision: str, count: int, options: dict[str, Any]) -> tuple[Any, Any]:
         self._copies = copies = _COPIES[decision](count, **options)
         self.choices = copies.choices
-        board = self._board = copies.board
-        self._actions, self._ended, self._rewards = board.actions, board.ended, board.rewards
-        self._seen, self._masks, self._was_invalid = (
-            board.observations,
-            board.masks,
-            board.was_invalid,
-        )
-        self._outcomes = np.asarray(board.outcomes)
+        self._take_up_board()
         observations = gymnasium.spaces.Box(0, copies.high.astype(np.float32), dtype=np.float32)
         return observations, gymnasium.spaces.Discrete(len(copies.choices))
+
+    def _take_up_board(self) -> None:
+        board = self._board = self._copies.board
+        self._actions, self._ended, self._rewards = board.actions, board.ended, board.rewards
+        self._seen, self._masks = board.observations, board.masks
+        self._was_invalid, self._outcomes = board.was_invalid, np.asarray(board.outcomes)
+        self._observation, self._mask = self._seen[0], self._masks[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if not isinstance(v, np.ndarray | Board)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._take_up_board()
 
     def _restart(self, copy: int, seed: int | None, rng: np.random.Generator) -> None:
         self._copies.start(copy, int(rng.integers(2**32, 2**62)) if seed is None else seed)
 
-    def _step(self) -> int:
+    def _step(self, actions: Any) -> int:
         """Gives the count of tasks that ended."""
         count = step_all(self._board)
         if count < 0:
             raise InputError(f"An action must be from 0 to {len(self.choices) - 1}.")
+        self._copies.remember(actions)
         self._copies.binding.check()
         return count
 
@@ -50,7 +58,6 @@ class _Stepper:
 class Single(_Stepper, gymnasium.Env[Array, np.int64]):
     def __init__(self, decision: str, render_mode: None = None, **options: Any) -> None:
         self.observation_space, self.action_space = self._open(decision, 1, options)
-        self._observation, self._mask = self._seen[0], self._masks[0]
 
     def reset(
         self, *, seed: int | None = None, options: Any = None
@@ -63,9 +70,10 @@ class Single(_Stepper, gymnasium.Env[Array, np.int64]):
         if self._ended.item():
             raise gymnasium.error.ResetNeeded("The episode is over. Call reset().")
         self._actions[0] = action
+        count = self._step(self._actions.item())
         finished = [
             {"task": task, "machine": machine, "delay": delay}
-            for _, task, machine, delay in map(self._outcomes.item, range(self._step()))
+            for _, task, machine, delay in map(self._outcomes.item, range(count))
         ]
         info = {
             "action_mask": self._mask.copy(),
@@ -105,7 +113,7 @@ class Vector(_Stepper, VectorEnv[Array, Array, Array]):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         self._actions[:], over = actions, self._ended.nonzero()[0]
-        count = self._step()
+        count = self._step(self._actions.astype(np.int32))
         tasks, machines, delays = outcomes_by_copy(self._board, count)
         info: dict[str, Any] = {"finished": {"task": tasks, "machine": machines, "delay": delays}}
         for copy in over.tolist():

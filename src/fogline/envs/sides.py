@@ -35,7 +35,7 @@ from fogline.placement.policies.base import Policy
 from fogline.placement.policies.paper import blend, utilisation
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
-from fogline.study.entrants import Named, entrants
+from fogline.study.entrants import entrants
 from fogline.study.joint import JointStudy
 
 SIDES = ["offload", "run here"]  # the last actions
@@ -116,13 +116,12 @@ class SideCopies(PlacementCopies):
 
     _side_hook, _side_listener = Hook(step), Policy("the agent", None, finished=Hook(_note_outcome))
 
-    def __init__(self, count: int, lending: Named = "adaptive", **options: Any) -> None:
-        (self._lender,) = entrants([lending], ["lending"])["lending"]
-        self._joint: JointStudy | None = None
-        super().__init__(count, **options)
+    options = {"lending": "adaptive"}  # noqa: RUF012
+    _joint: JointStudy | None = None
 
     def _describe(self, inputs: Inputs) -> tuple[list[str], Any, int]:
         sources = inputs.workload and inputs.workload.sources
+        (self._lender,) = entrants([self.options["lending"]], ["lending"])["lending"]
         choices, high, steps = super()._describe(inputs)
         if not (sources and sources.figure("speed").any()):
             return choices, high, steps

@@ -101,6 +101,7 @@ class Simulation:
         figures |= {key: placed[key] for key in ("machine_hours", "energy_kwh") if key in placed}
         if self.placing.fleet.drops:
             figures["dropped"] = _mean(~has_ended)
+            figures["dropped_answers"] = _mean(~has_ended[tasks.urgent])
         if joint.processors["speed"].any():
             figures["ran_locally"] = _mean(is_local)
         computing, sending = sources.figure("compute_watts"), sources.figure("send_watts")

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from fogline import __version__
 from fogline.errors import InputError, quote
-from fogline.files import whole_files
+from fogline.files import note_input, whole_files
 
 VERSION = 1
 MAX_BYTES = 1_000_000_000
@@ -34,6 +34,7 @@ class Trained:
     settings: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
     source: str = "the trained policy"  # for messages
+    trained_on: tuple[tuple[str, int, int], ...] = ()  # of each log: its hash, and a range of rows
 
     @cached_property
     def digest(self) -> str:
@@ -50,6 +51,7 @@ class Trained:
             "decision": self.decision,
             "policy": self.policy,
             "settings": self.settings,
+            "trained_on": self.trained_on,
         }
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         if Path(path).is_file() and Path(path).stat().st_size and not _is_policy(Path(path)):
@@ -59,6 +61,7 @@ class Trained:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        note_input(Path(path))
         try:
             if Path(path).stat().st_size > MAX_BYTES:
                 raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 10**6:,} MB.")
@@ -72,13 +75,14 @@ class Trained:
                 names = file.keys()
                 arrays = {name: file.get_tensor(name) for name in names}
             facts = str(header["decision"]), str(header["policy"]), dict(header["settings"])
+            seen = tuple((str(a), int(b), int(c)) for a, b, c in header.get("trained_on", ()))
         except InputError:
             raise
         except OSError as error:
             raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from None
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
             raise InputError(f"{path}: is not a whole policy file from `fogline train`.") from None
-        return cls(*facts, arrays, str(path))
+        return cls(*facts, arrays, str(path), seen)
 
     def array(self, name: str, shape: tuple[int | None, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An array that compiled code may trust. None stands for any length."""

@@ -16,8 +16,10 @@ from fogline.lending.tally import new_tally, sum_up
 from fogline.lending.world import new_world, play
 from fogline.scenario.city import SURPLUS, City
 from fogline.scenario.merging import Events
+from fogline.units import span
 
 MAX_LOG_ROWS = 50_000_000
+MAX_STEPS = 100_000_000  # of looping capacities, in one run
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Simulation:
         keep_log: bool = False,
         history: int = 0,
     ) -> None:
+        _check_steps(city, events)
         self._city, self._state, self._slicer = city, state, Slicer()
         self.ledger, self.count = new_ledger(city, rng, history), len(events.rows)
         varies = any(city.capacity)
@@ -76,16 +79,16 @@ class Simulation:
 
     def figures(self) -> dict[str, float]:
         """Up to the latest instant."""
-        span, levels = self.ledger.now, self.tally.levels
-        sum_up(self.tally, span)
-        wanted, own = levels["wanted"].sum(), self._city.rate.sum() * span
+        seconds, levels = self.ledger.now, self.tally.levels
+        sum_up(self.tally, seconds)
+        wanted, own = levels["wanted"].sum(), self._city.rate.sum() * seconds
         devices, fragments = (
             len(self._city.names) - len(self._city.fragments),
             len(self._city.fragments),
         )
         return {
             "unmet": float(levels["short"].sum() / wanted) if wanted else 0.0,
-            "sbm": float(devices - (self.tally.scores["lost"].sum() / span if span else 0))
+            "sbm": float(devices - (self.tally.scores["lost"].sum() / seconds if seconds else 0))
             / fragments,
             "rate_changes": float(self.tally.rate_changes),
             "given_up": float(levels["given"][1:].sum() / own) if own else 0.0,
@@ -109,3 +112,13 @@ class Simulation:
         history = np.asarray(self.ledger.history)[: self.ledger.history_count].copy()
         log = np.asarray(tally.log)[: tally.logged] if len(tally.log) else None
         return Outcome(figures, by_priority, history, log)
+
+
+def _check_steps(city: City, events: Events) -> None:
+    seconds = events.rows["time"][-1] if len(events.rows) else 0.0
+    steps = sum(len(each.times) * seconds / each.period for each in city.capacity if each)
+    if steps > MAX_STEPS:
+        raise InputError(
+            f"fragments.capacity: over the run's {span(seconds)} it would change {steps:.3g} times,"
+            f" past the limit of {MAX_STEPS:,}. Shorten the run, or check the unit of its times."
+        )

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import logging
 import os
 import re
@@ -16,57 +15,44 @@ from typing import Any
 import tomli_w
 
 from fogline.errors import InputError
-from fogline.files import FORMULA, check_writable, whole_files
+from fogline.files import FORMULA, whole_files
 from fogline.learning.policy_file import Trained
+from fogline.live.store import Store
 
-VERSION = 1
+_SCENARIOS = {
+    "fleet.toml": "tasks.csv",
+    "fragment.toml": "emergencies.csv",
+}  # and the logs that they play
 _log = logging.getLogger("fogline")
 
 
+def replaced_in(folder: str | os.PathLike[str] | None) -> list[Path]:
+    """The files of a state folder that are written anew."""
+    return [] if folder is None else [Path(folder, name) for name in _SCENARIOS]
+
+
 class State:
-    """JSON values by table and key. Each write survives `kill -9`. No folder, no files."""
+    """JSON values by shelf and key. Each write survives `kill -9`. No folder, no files."""
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         self.folder = None if folder is None else Path(folder)
         self.failures = 0
         self._logs: list[Log] = []
-        path = self.folder / "state.sqlite" if self.folder else ":memory:"
-        try:
-            if isinstance(path, Path):
-                check_writable(path)
-                path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path, 0.2, isolation_level=None, check_same_thread=False)
-            self._db.executescript(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
-            )
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > VERSION:
-                raise InputError(
-                    f"{path}: is state of version {version}, and this fogline reads version"
-                    f" {VERSION}. Upgrade fogline."
-                )
-            self._db.executescript(
-                "CREATE TABLE IF NOT EXISTS kept (shelf, key, value, PRIMARY KEY (shelf, key))"
-                f" WITHOUT ROWID; PRAGMA user_version = {VERSION}"
-            )
-        except (sqlite3.Error, OSError) as error:
-            if "locked" in str(error):
-                raise InputError(f"{folder}: another fogline is using it. Name another.") from None
-            raise InputError(f"{path}: cannot be used: {error}.") from None
+        if self.folder:
+            _check_not_the_users(self.folder)
+        self._store = Store(self.folder / "state.sqlite" if self.folder else None)
+        self.restoring = self._store.restoring
+        with self.writing():
+            self._store.prepare()
 
     def all(self, shelf: str) -> dict[str, Any]:
-        found = self._db.execute("SELECT key, value FROM kept WHERE shelf = ?", (shelf,))
-        return {key: json.loads(value) for key, value in found}
+        return self._store.all(shelf)
 
     def put(self, shelf: str, key: str, value: Any) -> bool:
         """Store a value or, for None, forget it. Gives whether that worked."""
         failures = self.failures
         with self.writing():
-            if value is None:
-                self._db.execute("DELETE FROM kept WHERE shelf = ? AND key = ?", (shelf, key))
-            else:
-                row = (shelf, key, json.dumps(value))
-                self._db.execute("INSERT OR REPLACE INTO kept VALUES (?, ?, ?)", row)
+            self._store.put(shelf, key, value)
         return self.failures == failures
 
     def policy(self, name: str) -> Trained | None:
@@ -102,7 +88,18 @@ class State:
         for log in self._logs:
             log.close()
         with self.writing():
-            self._db.close()
+            self._store.close()
+
+
+def _check_not_the_users(folder: Path) -> None:
+    for scenario, log in _SCENARIOS.items():
+        if (folder / scenario).exists() and not any(
+            (folder / name).exists() for name in ("state.sqlite", log)
+        ):
+            raise InputError(
+                f"{folder / scenario}: is not from fogline, and would be replaced. Name another"
+                " state folder."
+            )
 
 
 class Log:
@@ -118,23 +115,29 @@ class Log:
             file = self.path.open("a+b", buffering=0)
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
-            if size and file.read(len(first)) != first:
+            if not first.startswith(file.read(len(first))):
                 file.close()
                 raise InputError(f"{self.path}: is not fogline's log. Name another state folder.")
             file.seek(max(size - 65_536, 0))
-            file.truncate(size - len(file.read().rpartition(b"\n")[2]))  # a line that a crash tore
-            self._file = file
-            file.write(b"" if size else first)
+            size = file.truncate(
+                size - len(file.read().rpartition(b"\n")[2])
+            )  # a line that a crash tore
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}.") from None
+        self._file, self._header = file, b"" if size else first
+        self._write(b"")
 
     def add(self, line: str) -> None:
-        if self._file:
+        self._write(f"{line}\n".encode())
+
+    def _write(self, content: bytes) -> None:
+        """A header for which the disk had no room goes with the first line for which it has."""
+        if self._file and (content := self._header + content):
             with self._state.writing():
-                content = f"{line}\n".encode()
                 if (written := self._file.write(content)) < len(content):
                     self._file.truncate(self._file.tell() - written)
                     raise OSError("the disk is full")
+                self._header = b""
 
     def close(self) -> None:
         if self._file:

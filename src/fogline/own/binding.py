@@ -32,7 +32,7 @@ from fogline.own.compiling import (
 from fogline.own.definition import Function, OwnPolicy, describe
 from fogline.own.snapshot import Snapshot
 from fogline.own.state import OwnState
-from fogline.own.views import FleetView, LedgerView, TaskView
+from fogline.own.views import FleetView, LedgerView, TaskView, ViewType
 from fogline.placement.fleet import Fleet, Task
 from fogline.placement.policies.base import Policy as PlacementPolicy
 
@@ -102,14 +102,14 @@ class Binding:
     def callback(self, role: Role, function: Function) -> Callback:
         """The functions of one binding share a state, so either all run compiled or none does."""
         plain = _PLAIN(lambda subject, item, _: self._call(role, function, callback, subject, item))
-        callback = Callback(
+        callback: Callback = Callback(
             plain=ctypes.cast(plain, ctypes.c_void_p).value or 0,
             state=self._state.address if self._state else 0,
         )
         self._callbacks.append((callback, plain))
         if not self.why_plain:
-            snapshot = Snapshot(function)
-            found = snapshot.refusal or _compile(role, snapshot, self._state)
+            snapshot, state = Snapshot(function), self._state.view if self._state else None
+            found = snapshot.refusal or _compile(role, snapshot, state)
             if isinstance(found, str):
                 self.why_plain = found
             else:
@@ -208,13 +208,13 @@ def _hook(callback: Callback) -> Any:
     return SimpleNamespace(address=callback.entry)
 
 
-def _compile(role: Role, snapshot: Snapshot, state: OwnState | None) -> Any:
-    key = (role, state and state.view, snapshot.digest)
+def _compile(role: Role, snapshot: Snapshot, state: ViewType | None) -> Any:
+    key = (role, state, snapshot.digest)
     with _compiling:
         if key not in _compiled:
             try:
                 _compiled[key] = (
-                    compile_for(role, snapshot.function, state and state.view),
+                    compile_for(role, snapshot.function, state),
                     snapshot,
                 )
             except Exception as error:  # Numba has no one class for all that it cannot do

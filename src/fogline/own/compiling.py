@@ -131,7 +131,7 @@ def compile_for(role: Role, function: Any, state: ViewType | None) -> Any:
     is_placing, take = role.subject is Fleet, role.take
     show = viewer((FleetView if is_placing else LedgerView)._numba_type_)
     show_item = viewer(TaskView._numba_type_) if is_placing else int
-    state_at = state and from_address(state)
+    state_at: Any = state and from_address(state)
     callers = {
         "array": lambda subject, item, held: function(subject, item, state_at(held.state)._array),
         "fields": lambda subject, item, held: function(subject, item, state_at(held.state)),

@@ -22,6 +22,7 @@ class OwnPolicy:
     finished: Function | None = None
     runs_here: Function | None = None
     compiled: bool = True  # whether to try
+    trained_on: tuple[tuple[str, int, int], ...] = ()  # as for a `Trained`
 
     def __call__(self, *arguments: Any) -> Any:
         return self.choose(*arguments)

@@ -38,7 +38,7 @@ class Snapshot:
     def _copy(self, value: Any, names: tuple[str, ...]) -> Any:
         """`names` are all that the function at hand could ask a module for."""
         if isinstance(value, enum.Enum | enum.EnumType):
-            members = value if isinstance(value, enum.EnumType) else type(value)
+            members: Any = value if isinstance(value, enum.EnumType) else type(value)
             self._note(value, [(name, each.value) for name, each in members.__members__.items()])
             return value
         if isinstance(value, _PLAIN_DATA):

@@ -23,7 +23,7 @@ class OwnState:
         values = {key: _own_copy(value) for key, value in fields.items()}
         self._plain = _seen(values)
         if all(map(_fits, values.values())) and not {"address", "replace"} & values.keys():
-            kinds = tuple(
+            kinds: Any = tuple(
                 (key, numba.typeof(value) if isinstance(value, np.ndarray) else type(value))
                 for key, value in values.items()
             )

@@ -1,14 +1,17 @@
 """What a workload asks of a site, whatever the policy: its floor and its load."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fogline.compiled.functions import kernel
 from fogline.compiled.structs import Flags, FloatGrid, Floats, Ints, Row, Rows, Struct, rows
+from fogline.errors import InputError
 from fogline.scenario.site import Site
-from fogline.scenario.workload import Batch
+from fogline.scenario.workload import Batch, Workload
 
+MAX_BACKLOG = 20_000_000  # tasks that wait at once
 _SAMPLE, _MOST_KINDS, _MOST_SHARES = 100_000, 30, 50_000
 
 
@@ -108,7 +111,8 @@ class Demand:
         return self._typical(np.logical_or.reduce(site.pools), np.ones(len(site.pools), bool))
 
     @property
-    def _seconds(self) -> float:
+    def seconds(self) -> float:
+        """From the first arrival until the last task could have ended."""
         return self._sums.span + self.floor
 
     def _typical(self, members: Flags, within: Flags) -> float:
@@ -116,7 +120,7 @@ class Demand:
         upload = 8 * pools["size"][within].sum() / site.bandwidth[members]
         run, slots = pools["runtime"][within].sum() / site.speed[members], site.slots[members]
         alone = (upload + run) / slots if site.reserved else np.maximum(upload, run / slots)
-        return float(1 / (1 / alone).sum() / self._seconds) if alone.all() else 0.0
+        return float(1 / (1 / alone).sum() / self.seconds) if alone.all() else 0.0
 
     def _best_sharing(self, kinds: FloatGrid) -> float | None:
         """A linear program: share each kind so that the busiest link or set of slots is least busy."""
@@ -126,7 +130,7 @@ class Demand:
         group = -1 - site.pool_of  # the lighter kinds go by their pool
         group[heaviest] = heaviest
         _, first, group = np.unique(group, return_index=True, return_inverse=True)
-        size, runtime = (np.bincount(group, sums) / self._seconds for sums in kinds[1:])
+        size, runtime = (np.bincount(group, sums) / self.seconds for sums in kinds[1:])
         which, machine = np.nonzero(site.pools[site.pool_of[first]])
         if len(which) > _MOST_SHARES:
             return None
@@ -153,6 +157,22 @@ class Demand:
             b_eq=np.ones(len(first)),
         )
         return best.fun
+
+
+def check_backlog(site: Site, workload: Workload) -> None:
+    """Refuse at once a run whose queues would outgrow their limit under any policy."""
+    if workload.count <= MAX_BACKLOG or site.drops:
+        return
+    bandwidth, speed = site.at_best()
+    demand = Demand(replace(site, bandwidth=bandwidth, speed=speed))
+    sampled = sum(len(batch.kind) for batch in demand.watch(workload.batches(0, count=_SAMPLE)))
+    # Twice the pace of the sample leaves room for a sample that is heavier than the rest.
+    seconds_each = demand.load * demand.seconds / sampled / 2
+    if seconds_each and workload.count - workload.span / seconds_each > MAX_BACKLOG:
+        raise InputError(
+            f"tasks: they come so much faster than the machines can run them that more than the"
+            f" limit of {MAX_BACKLOG:,} would wait at once. Add machines, lower the rate, or run fewer."
+        )
 
 
 def _front(bandwidth: Floats, speed: Floats, members: Ints) -> Ints:

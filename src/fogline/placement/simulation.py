@@ -13,6 +13,7 @@ from fogline.compiled.slices import Progress, Slicer
 from fogline.compiled.structs import Floats, Struct
 from fogline.errors import InputError
 from fogline.placement.core import awake_seconds
+from fogline.placement.demand import MAX_BACKLOG
 from fogline.placement.fleet import Fleet, new_fleet
 from fogline.placement.policies.base import Policy
 from fogline.placement.tally import new_tally
@@ -21,7 +22,6 @@ from fogline.placement.world import LATEST, NEVER, PLAY_ROUGH, play_plain, play_
 from fogline.scenario.site import Site
 from fogline.scenario.workload import Batch
 
-MAX_BACKLOG = 20_000_000
 DISTRIBUTION = np.concatenate([np.linspace(0, 0.98, 50), [0.99, 0.995, 0.999]])
 
 

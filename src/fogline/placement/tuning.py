@@ -53,6 +53,8 @@ def tune(
     """
     price = price_of(settings.beta)
     steady = settings.model_copy(update={"target": None})
+    half = workload.count // 2
+    parts = (0, max(min(half, 2 * TASKS), 1)), (half, half + 4 * TASKS)
 
     def trial(purpose: str, is_check: bool) -> Trial:
         if not workload.trace:
@@ -62,12 +64,7 @@ def tune(
                 list(workload.batches(seed, purpose, TASKS * (1 + 3 * is_check))),
                 price,
             )
-        half = workload.count // 2
-        part = (
-            workload.part(half, half + 4 * TASKS)
-            if is_check
-            else workload.part(0, max(min(half, 2 * TASKS), 1))
-        )
+        part = workload.part(*parts[is_check])
         return Trial(site, steady, list(part.batches(seed, purpose)), price)
 
     def costs(candidates: Floats, number: int) -> list[float]:
@@ -81,4 +78,5 @@ def tune(
     check = trial("checking", True)
     ratio = check.cost(found) / (check.cost(shipped_weights()) or 1.0)
     weights = found if ratio < 1 else shipped_weights()
-    return Trained("placement", POLICY.name, {}, {"weights": weights}), ratio
+    seen = tuple(workload.excerpt.part(*rows) for rows in parts if workload.excerpt)
+    return Trained("placement", POLICY.name, {}, {"weights": weights}, trained_on=seen), ratio

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from fogline.results.figures import time_unit
+from fogline.units import time_unit
 
 Figure = dict[str, Any]
 

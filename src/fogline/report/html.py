@@ -29,7 +29,9 @@ def render(page: Page) -> str:
 
 def render_tables(page: Page) -> str:
     """The tables and verdicts alone, for a notebook."""
-    return _TEMPLATES.get_template("tables.html").render(sections=page.sections)
+    return _TEMPLATES.get_template("tables.html").render(
+        sections=page.sections, readings=page.readings
+    )
 
 
 @cache

@@ -11,8 +11,10 @@ from fogline.results.joint import JointResults
 
 
 def sections(results: JointResults) -> list[Section]:
-    summary, colours = results.summary, charts.palette(results.policies)
-    answers = results.answers.filter(pl.col("share") > 0).drop_nulls()
+    labels = {each: results.label(each) for each in results.policies}
+    labelled = pl.col("policy").replace(labels)
+    summary, colours = results.summary.with_columns(labelled), charts.palette(labels.values())
+    answers = results.answers.with_columns(labelled).filter(pl.col("share") > 0).drop_nulls()
     ranked = summary.fill_null(0).sort("mean_answer", descending=True, maintain_order=True)
     parts = {
         "uplink": ranked["answer_uplink"],
@@ -64,8 +66,12 @@ def _contributions(results: JointResults) -> list[str]:
         before, after = rows[neither][key], rows[label][key]
         return f"{after / before - 1:+z.0%}" if before and after is not None else "unknown"
 
-    return [f"Against neither half ({neither}):"] + [
+    def dropped(label: str) -> str:
+        return results.label(label).removeprefix(label)
+
+    return [f"Against neither half ({results.label(neither)}):"] + [
         f"  {results.roles[label]}: p95 answer {change(label, 'p95_answer')}, other tasks' delay"
         f" {change(label, 'ordinary_delay')}, machine-hours {change(label, 'machine_hours')}"
+        f"{dropped(label)}"
         for label in others
     ]

@@ -1,7 +1,9 @@
 """What a page holds, whichever way it is shown."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from fogline.results.half import Results
@@ -38,6 +40,12 @@ class Page:
     sections: Sequence[Section]
     notes: Sequence[str] = ()
     about: dict[str, Any] = field(default_factory=dict)  # what made it
+    readings: Sequence[str] = ()  # what each file was read as
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two pages only if they show the same."""
+        return hashlib.sha256(repr((self.about, self.charts())).encode()).hexdigest()[:16]
 
     def charts(self) -> dict[str, Chart]:
         """By title; where two share one, their sections' titles tell them apart."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from rich.console import Console
 
-from fogline.files import whole_files
+from fogline.errors import printable
+from fogline.files import check_apart, whole_files
 from fogline.report import svg
 from fogline.report.html import render, render_tables
 from fogline.report.page import Page
@@ -15,10 +16,14 @@ from fogline.report.terminal import show
 
 
 class Shown:
+    inputs: frozenset[Path] = frozenset()
+    """The files that it was made from, which it never replaces."""
+
     def page(self) -> Page:
         raise NotImplementedError
 
     def write_report(self, path: str | os.PathLike[str]) -> None:
+        check_apart([Path(path)], self.inputs)
         with whole_files(Path(path)) as (draft,):
             draft.write_bytes(render(self.page()).encode())
 
@@ -37,9 +42,10 @@ class Shown:
         return svg.save_figures(self.page(), Path(folder))
 
     def __repr__(self) -> str:
-        text = io.StringIO()
+        text, page = io.StringIO(), self.page()
+        text.writelines(f"{printable(reading)}\n" for reading in page.readings)
         show(
-            self.page().sections,
+            page.sections,
             Console(file=text, width=100, color_system=None, force_jupyter=False),
         )
         return text.getvalue().rstrip()

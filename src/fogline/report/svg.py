@@ -3,6 +3,7 @@
 import html
 import io
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 from fogline.errors import needs_extra
 from fogline.files import whole_files
 from fogline.report.page import Page
+
+_MARK = "fogline, page "
 
 
 def save_figures(page: Page, folder: Path) -> list[Path]:
@@ -31,9 +34,25 @@ def save_figures(page: Page, folder: Path) -> list[Path]:
             )
             _draw(figure.subplots(), chart.figure)
             figure.suptitle(chart.title)
-            figure.savefig(drawn, format="svg", metadata={"Date": None})
+            figure.savefig(
+                drawn, format="svg", metadata={"Date": None, "Creator": _MARK + page.digest}
+            )
             draft.write_bytes(drawn.getvalue())
+    remove_other_figures(page, folder)
     return paths
+
+
+def remove_other_figures(page: Page, folder: Path) -> None:
+    """Those that fogline drew for another page. A figure that an editor has saved again is kept."""
+    for path in folder.glob("*.svg"):
+        with suppress(OSError), path.open("rb") as file:
+            start = file.read(2000).decode(errors="replace")
+            if _MARK in start and _MARK + page.digest not in start and _is_as_drawn(start):
+                path.unlink()
+
+
+def _is_as_drawn(start: str) -> bool:
+    return start.startswith('<?xml version="1.0" encoding="utf-8" standalone="no"?>\n<!DOCTYPE')
 
 
 def _draw(axes: Any, spec: dict[str, Any]) -> None:

@@ -9,10 +9,10 @@ from fogline.report import charts
 from fogline.report.charts import axis, figure
 from fogline.report.page import Chart, Grid, Section
 from fogline.results.figures import Measure
-from fogline.results.placement import DROPPED
+from fogline.results.half import DROPPED
 from fogline.results.sweep import ALSO, MEASURES, paired, summarise
 
-_MOST_ROWS, _MOST_LINES = 60, 28
+_MOST_ROWS, _MOST_LINES = 5_000, 500  # past which a browser is slow; the page then says so
 
 
 def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
@@ -28,9 +28,7 @@ def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
             for each in (gain, *dropped, cost)
         ]
         lead = f"{rows.height:,} runs. Means over seeds, ± their 95% intervals."
-        lead += f" The first {_MOST_ROWS} rows; summary.csv has all." * (
-            summary.height > _MOST_ROWS
-        )
+        lead += _left_out(summary, keys)
         found.append(
             Section(
                 decision.capitalize(),
@@ -41,6 +39,7 @@ def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
         )
         if not differences.is_empty():
             lead = f"Each policy less {rows['policy'][0]}, seed by seed. An interval across zero may be chance."
+            lead += _left_out(differences, keys)
             drawn = [
                 _curve(differences, keys, keys[0], each, f"Difference in {each.title}")
                 for each in (gain, cost)
@@ -54,6 +53,15 @@ def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
                 )
             )
     return found
+
+
+def _left_out(table: pl.DataFrame, keys: Sequence[str]) -> str:
+    lines = max(table.select("policy", *set(keys) - {key}).n_unique() for key in keys)
+    rows = (
+        f" Only the first {_MOST_ROWS:,} of {table.height:,} rows are shown; sweep.parquet has all."
+    )
+    drawn = f" A chart draws only the first {_MOST_LINES} of its lines, of up to {lines:,}."
+    return rows * (table.height > _MOST_ROWS) + drawn * (lines > _MOST_LINES)
 
 
 def _grid(table: pl.DataFrame, keys: Sequence[str], measures: Sequence[Measure]) -> Grid:

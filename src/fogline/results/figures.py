@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from fogline.units import number
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -30,25 +32,6 @@ class Measure:
 
     def name(self, figures: Mapping[str, float]) -> str:
         return f"{self.title} {self.write(figures[self.key])}"
-
-
-def time_unit(seconds: float) -> tuple[str, float]:
-    """A unit that suits a span of time, and its length."""
-    units = (("days", 86_400.0), ("hours", 3600.0), ("minutes", 60.0))
-    return next((unit for unit in units if seconds >= 2.5 * unit[1]), ("seconds", 1.0))
-
-
-def span(seconds: float) -> str:
-    name, length = time_unit(seconds)
-    return f"{number(seconds / length)} {name}"
-
-
-def number(value: float, digits: int = 3) -> str:
-    """So many significant digits, or more for a large whole number."""
-    if value == 0 or not 1e-4 <= abs(value) < 1e9:
-        return f"{value:.3g}"
-    rounded = float(f"{value:.{digits}g}")
-    return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(rounded))), 0)}f}"
 
 
 def margin(samples: ArrayLike) -> float | None:

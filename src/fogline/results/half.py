@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from fogline.results.figures import Measure, margin, means_and_margins
 
+DROPPED = Measure("dropped", "dropped", "%")
+
 
 @dataclass(frozen=True)
 class Results:
@@ -41,8 +43,13 @@ class Results:
         return [each for each in self.measures if each.key in self.runs.columns]
 
     def label(self, policy: str) -> str:
-        """A policy's name, with whatever must stand beside its figures."""
-        return policy
+        """A policy's name and what it dropped, since delays are only of tasks that finished."""
+        if DROPPED not in self.shown:
+            return policy
+        row = self.summary.row(by_predicate=pl.col("policy") == policy, named=True)
+        urgent = row.get("dropped_answers")
+        also = f", {DROPPED.write(urgent)} of the urgent" if urgent else ""
+        return f"{policy} ({DROPPED.write(row['dropped'])} dropped{also})"
 
     @property
     def policies(self) -> list[str]:

@@ -7,8 +7,8 @@ import polars as pl
 
 from fogline.errors import InputError
 from fogline.results.figures import Measure
-from fogline.results.half import Results
-from fogline.results.placement import DROPPED, MACHINE_HOURS
+from fogline.results.half import DROPPED, Results
+from fogline.results.placement import MACHINE_HOURS
 
 MEAN_ANSWER = Measure("mean_answer", "mean answer", "s")
 P95_ANSWER = Measure("p95_answer", "p95 answer", "s")

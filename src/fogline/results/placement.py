@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import polars as pl
 
 from fogline.errors import InputError
-from fogline.results.figures import Measure, number
-from fogline.results.half import Results
+from fogline.results.figures import Measure
+from fogline.results.half import DROPPED, Results
+from fogline.units import number
 
 MEAN_DELAY = Measure("mean_delay", "mean delay", "s")
 P95_DELAY = Measure("p95_delay", "p95 delay", "s")
 UTILISATION = Measure("utilisation", "utilisation", "%", more_is_better=True)
-DROPPED = Measure("dropped", "dropped", "%")
 MACHINE_HOURS = Measure("machine_hours", "machine-hours", "h")
 
 
@@ -53,13 +53,6 @@ class PlacementResults(Results):
         if self.log is None:
             raise InputError("No log of tasks was kept. Pass log=True to compare.")
         return self.log
-
-    def label(self, policy: str) -> str:
-        if DROPPED not in self.shown:
-            return policy
-        return (
-            f"{policy} ({DROPPED.write(self.summary.filter(policy=policy)['dropped'][0])} dropped)"
-        )
 
     @property
     def logs(self) -> dict[str, pl.DataFrame | None]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fogline.errors import InputError, listed, suggest
+from fogline.errors import InputError, listed
 from fogline.scenario.city import City, build_city
 from fogline.scenario.distributions import Distribution, stream
 from fogline.scenario.fields import MAX_RATE
@@ -23,6 +23,8 @@ from fogline.scenario.lending import (
 from fogline.scenario.merging import Events, merge
 from fogline.scenario.schema import Scenario
 from fogline.scenario.spells import Spells, read_spells
+from fogline.scenario.steps import readings_of
+from fogline.scenario.windows import Excerpt
 from fogline.tables.table import label_key
 
 _Part = tuple[NDArray[Any], ...]  # device, start, end
@@ -33,10 +35,39 @@ class Alarms:
     scenario: Scenario
     section: Emergencies
     city: City
-    logged: Spells | None = None  # with times from the first emergency
+    logged: Spells | None = (
+        None  # with times from the first emergency, in the order of their starts
+    )
     origin: float = 0.0  # the log's own time of that
     offset: float = 0.0  # of the first emergency, from an origin that it shares with tasks
     notes: list[str] = field(default_factory=list)
+    excerpt: Excerpt | None = None  # which of its file's rows `logged` has
+
+    @property
+    def readings(self) -> list[str]:
+        """What its files were read as."""
+        logged = [self.logged.in_words(self.section, "emergencies")] if self.logged else []
+        return logged + readings_of(self.city.capacity)
+
+    def part(self, rows: slice) -> Self:
+        """Some of a log's rows, which are in the order of their starts."""
+        assert self.logged is not None and self.excerpt is not None
+        return self._having(self.logged.where(rows), self.excerpt.part(rows.start, rows.stop))
+
+    def between(self, first: float, last: float, key: str) -> Self:
+        """What a log has of the time from `first` to `last`. Those under way at `first` start then."""
+        assert self.logged is not None and self.excerpt is not None
+        spells = self.logged
+        kept = spells.where((spells.start <= last) & (spells.end + self.section.hold > first))
+        if not len(kept.start):
+            raise InputError(f"{key}: holds no emergency of {self.section.file}.")
+        rows = int((spells.start < first).sum()), int((spells.start <= last).sum())
+        return self._having(replace(kept, start=kept.start.clip(first)), self.excerpt.part(*rows))
+
+    def _having(self, spells: Spells, excerpt: Excerpt) -> Self:
+        first = spells.start.min()
+        spells = replace(spells, start=spells.start - first, end=spells.end - first)
+        return replace(self, logged=spells, origin=self.origin + first, excerpt=excerpt)
 
     def events(self, seed: int, purpose: str = "judging") -> Events:
         return self.merged(self.spells(seed, purpose))
@@ -120,9 +151,7 @@ def _read_log(scenario: Scenario, section: Emergencies, senders: Sequence[str]) 
     city = build_city(scenario, list(names.values()))
     numbers = city.numbers()
     device = np.array([numbers.get(label_key(name), -1) for name in found.names])
-    if (device < 0).any():
-        hint = suggest(found.names[device.argmin()], [city.names[n] for n in numbers.values()])
-        found.refuse_subjects(device < 0, f"is not among the scenario's devices. {hint}", "device")
+    found.check_known(device < 0, "device", [city.names[n] for n in numbers.values()])
     for name, most in (("priority", MAX_PRIORITY), ("extra", MAX_RATE)):
         values = pl.Series(spells.values.get(name, []), nan_to_null=True, dtype=pl.Float64)
         if (values > most).any() or (name == "priority" and (values != values.floor()).any()):
@@ -135,9 +164,11 @@ def _read_log(scenario: Scenario, section: Emergencies, senders: Sequence[str]) 
     spells = spells.where(city.borrows[spells.subject] & (spells.end + section.hold > spells.start))
     if not len(spells.start):
         raise InputError(f"{section.file}: has no emergency that lasts any time. Add a `hold`?")
-    first = spells.start.min()
-    spells = replace(spells, start=spells.start - first, end=spells.end - first)
-    return Alarms(scenario, section, city, spells, found.origin + first, notes=log.notes)
+    spells = spells.where(spells.start.argsort(kind="stable"))
+    whole = Excerpt.whole(spells.start - spells.start[0])
+    return Alarms(scenario, section, city, None, found.origin, notes=log.notes)._having(
+        spells, whole
+    )
 
 
 def _on_and_off(

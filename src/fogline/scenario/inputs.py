@@ -8,7 +8,8 @@ from fogline.errors import InputError, quote, suggest
 from fogline.scenario.emergencies import Alarms, load_alarms
 from fogline.scenario.schema import Scenario
 from fogline.scenario.sources import NO_DEVICE, Sources
-from fogline.scenario.workload import Workload, load_workload
+from fogline.scenario.traces import load_workload
+from fogline.scenario.workload import Workload
 from fogline.tables.table import label_key
 
 
@@ -34,6 +35,9 @@ def read_inputs(scenario: Scenario) -> Inputs:
                 f"{scenario.name}: the tasks and the emergencies share one clock, but one log has"
                 " dates and the other has seconds from its own start. Write both alike."
             )
+        if workload.tasks.window:
+            alarms = alarms.between(-lag, workload.span * speedup - lag, "tasks.window")
+            lag = alarms.origin - workload.origin
         alarms = replace(alarms, offset=max(lag, 0.0))
         arrival = workload.trace["arrival"] + max(-lag, 0.0) / speedup
         workload = replace(
@@ -41,6 +45,10 @@ def read_inputs(scenario: Scenario) -> Inputs:
             trace=workload.trace | {"arrival": arrival},
             origin=workload.origin + min(lag, 0.0),
         )
+    elif alarms and alarms.logged and (window := alarms.section.window):
+        key, starts = "emergencies.window", alarms.logged.start
+        rows = window.rows(starts, alarms.origin, alarms.section.timezone, key)
+        alarms = alarms.part(rows)
     return Inputs(scenario, workload and _with_sources(scenario, workload, alarms), alarms)
 
 

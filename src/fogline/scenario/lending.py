@@ -25,9 +25,11 @@ from fogline.scenario.fields import (
     Whole,
 )
 from fogline.scenario.links import Capacity
+from fogline.scenario.logs import Layout
 from fogline.scenario.serving import Url
 from fogline.scenario.signals import Feed, Port, Signal
 from fogline.scenario.spells import SpellSection
+from fogline.scenario.windows import Window
 from fogline.units import Dimension
 
 MAX_DEVICES = 1_000_000
@@ -140,8 +142,10 @@ class Emergencies(SpellSection):
         "priority": None,
         "extra": Dimension.RATE,
     }
-    layouts: ClassVar[list[tuple[dict[str, str], dict[str, str]]]] = [
-        ({"device": "entity_id", "time": "last_changed", "state": "state"}, {})  # Home Assistant's
+    layouts: ClassVar[list[Layout]] = [
+        Layout(
+            {"device": "entity_id", "time": "last_changed", "state": "state"}
+        )  # Home Assistant's
     ]
     generating: ClassVar[set[str]] = {"duration", "rate", "lasts", "coin_flips", "bursts"}
 
@@ -154,6 +158,13 @@ class Emergencies(SpellSection):
     max_duration: Period = 600.0
     deadline: Period = 30.0
     speedup: Positive | None = None
+    window: Window | None = None
+
+    @model_validator(mode="after")
+    def _has_a_log_to_cut(self) -> Self:
+        if self.window and self.file is None:
+            raise KeyProblem("window", "is a part of a log, but no `file` is given.")
+        return self
 
 
 class Learning(Section):

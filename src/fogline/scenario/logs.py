@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -23,18 +24,28 @@ from fogline.tables.numbers import (
     read_numbers,
     read_quantities,
 )
+from fogline.tables.order import direction
 from fogline.tables.table import Table, column_key, label_key
 from fogline.units import Dimension
 
 _DAY = 86_400
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Another tool's file, which is known by its columns."""
+
+    columns: dict[str, str]
+    marks: tuple[str, ...] = ()  # more columns, by which one of the tool's data sets is known
+    units: dict[str, str | None] = field(default_factory=dict)  # None where the user must say
+    blanks: dict[str, str] = field(default_factory=dict)  # a value that stands for an empty cell
+
+
 class LogSection(Section):
     """A section that may take its events from a file."""
 
     roles: ClassVar[dict[str, Dimension | None]]  # the columns that it can use
-    # Other tools' files that are known by their columns: those columns, and their units.
-    layouts: ClassVar[list[tuple[dict[str, str], dict[str, str]]]] = []
+    layouts: ClassVar[list[Layout]] = []  # the first that fits counts
 
     file: File | None = None
     columns: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -69,16 +80,12 @@ class Log:
 
     def __init__(self, section: LogSection) -> None:
         assert section.file is not None
-        self.notes: list[str] = []
         names = {role: section.columns.get(role, role) for role in section.roles}
         wanted = {column_key(name) for name in (*names.values(), *section.exclude)}
-        wanted |= {column_key(name) for columns, _ in section.layouts for name in columns.values()}
+        wanted |= {column_key(name) for each in section.layouts for name in each.columns.values()}
         self.table: Table = read_table(section.file, wanted, section.sheet)
-        for columns, their_units in section.layouts:
-            if set(map(column_key, columns.values())) <= set(map(column_key, self.table.names)):
-                known = {"columns": columns | section.columns, "units": their_units | section.units}
-                section = section.model_copy(update=known)
-        self._section = section
+        self.notes = list(self.table.notes)
+        section = self._section = self._laid_out(section)
         self._require_rows("has no rows")
         self.columns = {role: self._column(name) for role, name in section.columns.items()}
         present = set(map(column_key, self.table.names)) - set(
@@ -122,6 +129,8 @@ class Log:
         """Find a column's empty cells, and copy another cell into them so that it can be read."""
         cells = self.table.frame[self.columns[role]]
         blank = cells.cast(pl.String, strict=False).str.strip_chars().fill_null("") == ""
+        if role in self._blanks:
+            blank |= cells.cast(pl.Float64, strict=False).eq_missing(float(self._blanks[role]))
         blank = cells.is_null() if cells.dtype.is_temporal() else blank
         filled = pl.when(~blank).then(cells).forward_fill().backward_fill()
         self.table = self.table.having(filled.alias(cells.name))
@@ -155,6 +164,7 @@ class Log:
         units_of |= {
             r: unit for r in bare if r not in section.units and (unit := self._headed_unit(r))
         }
+        self._ask_for_units([role for role in bare if role not in instants], instants, units_of)
         found |= self._numbers(bare, units_of)
         for role, series in found.items():
             self.table.check(self.columns[role], series < 0, "is negative.")
@@ -175,6 +185,39 @@ class Log:
     def labels(self, role: str) -> tuple[NDArray[np.int64], list[str]]:
         """A column of names, as each row's number in a list of them. An empty cell is a name."""
         return _coded(self.table.frame[self.columns[role]])
+
+    def turn_over(self) -> None:
+        """For a file that runs newest first, so that rows of one instant come in their true order."""
+        self.table = replace(self.table, frame=self.table.frame.reverse())
+
+    def _laid_out(self, section: LogSection) -> LogSection:
+        names, self._blanks = set(map(column_key, self.table.names)), {}
+        for layout in section.layouts:
+            if set(map(column_key, (*layout.columns.values(), *layout.marks))) <= names:
+                known, self._blanks = layout.units | section.units, layout.blanks
+                for role in (role for role in known if known[role] is None):
+                    raise InputError(
+                        f"{self.table.path}: files like this give {quote(layout.columns[role])} in"
+                        f' several units. Say which this has, like units = {{ {role} = "Mbit" }}.'
+                    )
+                columns = layout.columns | section.columns
+                return section.model_copy(update={"columns": columns, "units": known})
+        return section
+
+    def _ask_for_units(
+        self, bare: list[str], instants: list[str], units_of: dict[str, str]
+    ) -> None:
+        """Where instants are not in seconds, bare lengths of time are as likely in their unit."""
+        unit = next((units_of[role] for role in instants if role in units_of), "s")
+        unsaid = [r for r in bare if self._section.roles[r] is Dimension.TIME and r not in units_of]
+        if unsaid and units.scale(unit, Dimension.TIME) != 1:
+            given = self._section.units | dict.fromkeys(unsaid, unit)
+            raise InputError(
+                f"{self.table.path}: its times are in {unit}, and the unit of"
+                f" {listed(self.columns[role] for role in unsaid)} is not given. Write"
+                f' units = {{ {", ".join(f"{r} = {quote(u)}" for r, u in given.items())} }}, or "s"'
+                " for seconds."
+            )
 
     def _headed_unit(self, role: str) -> str | None:
         dimension, name = self._section.roles[role], self.columns[role]
@@ -199,9 +242,10 @@ class Log:
         """Refuse instants that are plainly not seconds, since they would run without a sign."""
         name, sample = self.columns[role], instants.head(1000).to_numpy()
         if is_time_of_day:
-            self.table.check(
-                name, instants.diff() < -_DAY / 2, "may be on the next day. Add dates."
-            )
+            steps = instants.diff()
+            small = steps.filter(steps.abs() < _DAY / 2).to_numpy()
+            onwards = steps * (direction(np.append(0, small.cumsum()), 0.5) or 1)
+            self.table.check(name, onwards < -_DAY / 2, "may be on the next day. Add dates.")
             return
         digits = instants.head(1000).cast(pl.Int64, strict=False).cast(pl.String)
         if digits.str.contains(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fogline.compiled.structs import Row, Rows, rows
-from fogline.errors import InputError, suggest
+from fogline.errors import InputError
 from fogline.scenario.distributions import stream
 from fogline.scenario.merging import OVER, merge
 from fogline.scenario.placement import MAX_OUTAGES, Outages
@@ -30,6 +30,7 @@ class Failures:
     span: float
     logged: Spells | None = None
     notes: list[str] = field(default_factory=list)
+    readings: list[str] = field(default_factory=list)  # what its file was read as
 
     def mishaps(self, seed: int, purpose: str = "judging") -> Rows[Mishap]:
         """In the order of time. An outage lasts at least until it is noticed."""
@@ -71,11 +72,9 @@ def load_failures(section: Outages, names: list[str], workload: Workload) -> Fai
     else:
         numbers = {label_key(name): number for number, name in enumerate(names)}
         machine = np.array([numbers.get(label_key(name), -1) for name in found.names])
-        hint = f"{suggest(found.names[machine.argmin()], names)} For another site's log, set any_names = true."
-        found.refuse_subjects(
-            machine < 0, f"is not among the scenario's machines. {hint}", "machine"
-        )
-    spells = found.spells
+        hint = " For another site's log, set any_names = true."
+        found.check_known(machine < 0, "machine", names, hint)
+    spells, reading = found.spells, found.spells.in_words(section, "outages")
     first = found.origin + (spells.start.min() if len(spells.start) else 0.0)
     if workload.trace and abs(first - workload.origin) < _DECADES and not section.any_names:
         zero = workload.origin
@@ -88,4 +87,4 @@ def load_failures(section: Outages, names: list[str], workload: Workload) -> Fai
     spells = spells.where((spells.subject < len(names)) & (end > spells.start))
     if not (spells.start <= workload.span).any():
         found.log.notes.append(f"{section.file.name}: no outage falls while tasks arrive.")
-    return Failures(section, len(names), workload.span, spells, found.log.notes)
+    return Failures(section, len(names), workload.span, spells, found.log.notes, [reading])

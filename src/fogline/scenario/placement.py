@@ -28,9 +28,10 @@ from fogline.scenario.fields import (
     is_served,
 )
 from fogline.scenario.links import Rates, Speeds
-from fogline.scenario.logs import LogSection
+from fogline.scenario.logs import Layout, LogSection
 from fogline.scenario.serving import Command, Url
 from fogline.scenario.spells import SpellSection
+from fogline.scenario.windows import Window
 from fogline.units import Dimension
 
 MAX_MACHINES = 100_000
@@ -190,6 +191,14 @@ class Daily(Section):
     period: Period = 86_400.0
 
 
+_RAYCLOUDSIM = {
+    "arrival": "GenerationTime",
+    "size": "TaskSize",
+    "cycles_per_bit": "CyclesPerBit",
+    "deadline": "DDL",
+}
+
+
 class Tasks(LogSection):
     roles: ClassVar[dict[str, Dimension | None]] = {
         "arrival": Dimension.TIME,
@@ -204,18 +213,17 @@ class Tasks(LogSection):
         "cycles_per_bit": None,
     }
 
-    layouts: ClassVar[list[tuple[dict[str, str], dict[str, str]]]] = [
-        (  # RayCloudSim's task sets
-            {
-                "arrival": "GenerationTime",
-                "size": "TaskSize",
-                "cycles_per_bit": "CyclesPerBit",
-                "deadline": "DDL",
-            },
-            {"size": "kbit"},
+    # RayCloudSim's task sets. Topo4MEC's are in Mbit, Pakistan's in kbit, and its demos' in bits.
+    layouts: ClassVar[list[Layout]] = [
+        Layout(_RAYCLOUDSIM, marks, {"size": unit}, {"deadline": "-1"})
+        for marks, unit in (
+            (("SrcName", "DstName"), None),
+            (("SrcName",), "Mbit"),
+            ((), "kbit"),
         )
     ]
 
+    window: Window | None = None
     rate: Frequency | None = None
     count: Annotated[Whole, Field(ge=1, le=MAX_TASKS)] = 20_000
     bursts: Bursts | None = None
@@ -243,6 +251,8 @@ class Tasks(LogSection):
                     "kinds", "`in_emergency` is for generated tasks, but these come from `file`."
                 )
             return self
+        if self.window:
+            raise KeyProblem("window", "is a part of a trace, but no `file` is given.")
         if is_served(info):
             return self
         if self.rate is None:

@@ -56,7 +56,10 @@ def read_link(link: LinkFile) -> Steps:
     steps = _rates(link, table) if has_rates else _packets(link, table)
     if not steps.rates.any():
         raise InputError(f"{link.file}: the rate is never above zero.")
-    return Steps(steps.times, np.minimum(steps.rates * link.scale, MAX_RATE), steps.period)
+    steps = replace(steps, rates=np.minimum(steps.rates * link.scale, MAX_RATE))
+    mean = units.written(steps.mean, ("bit/s", "kbit/s", "Mbit/s", "Gbit/s"))
+    said = f"{table.frame.height:,} rows over {units.span(steps.period)}, at a mean rate of {mean}"
+    return replace(steps, reading=f"{link.file.name}: read {said}.")
 
 
 class _Headings:

@@ -129,14 +129,11 @@ class Scenario(Section):
                     f"devices[{n}].match", "needs a log, but emergencies has no `file`."
                 )
         alarms, tasks = self.emergencies, self.tasks
-        if (
-            alarms
-            and alarms.file
-            and tasks
-            and tasks.file
-            and alarms.speedup not in (None, tasks.speedup)
-        ):
-            raise KeyProblem("emergencies.speedup", "two logs share one. Set tasks.speedup alone.")
+        if alarms and alarms.file and tasks and tasks.file:
+            for key in ("speedup", "window"):
+                if getattr(alarms, key) not in (None, getattr(tasks, key)):
+                    problem = f"two logs share one. Set tasks.{key} alone."
+                    raise KeyProblem(f"emergencies.{key}", problem)
 
 
 def _check_limit(key: str, found: int, what: str, most: int) -> None:

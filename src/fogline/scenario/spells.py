@@ -1,18 +1,20 @@
 """Logs of spells, such as emergencies and outages: by start and end, duration, or on and off rows."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from fogline.errors import quote
-from fogline.scenario.fields import KeyProblem, Label, OneOrMore
+from fogline.errors import quote, suggest
+from fogline.scenario.fields import AnyCase, KeyProblem, Label, OneOrMore
 from fogline.scenario.logs import Log, LogSection
+from fogline.scenario.ties import last_words
+from fogline.tables.order import direction
 from fogline.tables.table import label_key
-from fogline.units import Dimension
+from fogline.units import Dimension, span
 
 _NEITHER = ("unavailable", "unknown")
 
@@ -32,6 +34,7 @@ class SpellSection(LogSection):
 
     on: Annotated[list[Label], OneOrMore] | None = None
     off: Annotated[list[Label], OneOrMore] | None = None
+    order: Annotated[Literal["oldest first", "newest first"], AnyCase] | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -49,9 +52,20 @@ class Spells:
     end: NDArray[np.float64]
     values: dict[str, NDArray[np.float64]]
 
-    def where(self, keep: NDArray[Any]) -> Self:
+    def where(self, keep: NDArray[Any] | slice) -> Self:
         values = {name: column[keep] for name, column in self.values.items()}
         return type(self)(self.subject[keep], self.start[keep], self.end[keep], values)
+
+    def in_words(self, section: SpellSection, what: str) -> str:
+        """What a section's file was read as."""
+        assert section.file is not None
+        if not len(self.start):
+            return f"{section.file.name}: read no {what}."
+        return (
+            f"{section.file.name}: read {len(self.start):,} rows of {what} over"
+            f" {span(self.end.max() - self.start.min())}, with a mean length of"
+            f" {span((self.end - self.start).mean())}."
+        )
 
 
 @dataclass(frozen=True)
@@ -63,8 +77,15 @@ class SpellLog:
     is_open: NDArray[np.bool_]  # for each spell: it never ends
     origin: float  # what the spells' times count from
 
-    def refuse_subjects(self, bad: NDArray[np.bool_], problem: str, role: str) -> None:
-        self.log.table.check(self.log.columns[role], pl.Series(bad[self.row_subject]), problem)
+    def check_known(
+        self, bad: NDArray[np.bool_], role: str, known: list[str], more: str = ""
+    ) -> None:
+        """`bad` marks the subjects that are not among the scenario's `known` ones."""
+        table, rows = self.log.table, pl.Series(bad[self.row_subject])
+        if rows.any():
+            hint = suggest(self.names[self.row_subject[table.first(rows)]], known)
+            problem = f"is not among the scenario's {role}s. {hint}{more}"
+            table.refuse(self.log.columns[role], rows, problem)
 
 
 def read_spells(section: SpellSection) -> SpellLog:
@@ -83,12 +104,17 @@ def read_spells(section: SpellSection) -> SpellLog:
     end = values.pop(second, np.full(len(start), np.nan)) + (start if second == "duration" else 0)
     if second == "end":
         log.table.check(log.columns["end"], pl.Series(end < start), "is before the start.")
+    if section.order == "newest first" or (not section.order and direction(start) < 0):
+        log.turn_over()
+        start, end, values = start[::-1], end[::-1], {key: v[::-1] for key, v in values.items()}
     codes, names = log.labels(subject)
     spells = Spells(codes, start, end, values)
     if second == "state":
         # Rows like "fault_start" each open a spell of their own. Other words give a state.
         nests = all(label_key(word).endswith(("_start", "_end")) for word in log.labels("state")[1])
-        spells = _paired(spells, _states(log, section), nests)
+        states = _states(log, section)
+        order = _in_order(log, section, spells, states, nests)
+        spells = _paired(spells.where(order), states[order], nests)
     last = np.fmax.reduce(end, initial=start.max())
     return SpellLog(
         log,
@@ -131,15 +157,32 @@ def _states(log: Log, section: SpellSection) -> NDArray[np.int64]:
     return states
 
 
+def _in_order(
+    log: Log, section: SpellSection, rows: Spells, states: NDArray[np.int64], nests: bool
+) -> NDArray[np.int64]:
+    """The rows that say on or off, by subject and then as they happened."""
+    known = np.flatnonzero(states >= 0)
+    subject, time, is_on = rows.subject[known], rows.start[known], states[known] == 1
+    if nests:  # they are counted, so at one instant only an end that comes too early does harm
+        return known[np.lexsort((~is_on, time, subject))]
+    if section.order:
+        return known[np.lexsort((time, subject))]
+    is_last, is_unclear = last_words(subject, time, is_on)
+    problem = (
+        "is the time of both an on and an off row, and the file does not show which came last."
+        ' Say how such rows run: order = "oldest first" or order = "newest first".'
+    )
+    unclear = pl.Series(np.isin(np.arange(len(states)), known[is_unclear]))
+    log.table.check(log.columns.get("time") or log.columns["start"], unclear, problem)
+    return known[np.lexsort((is_last, time, subject))]
+
+
 def _paired(rows: Spells, states: NDArray[np.int64], nests: bool) -> Spells:
     """Each on row lasts to its subject's next row, so a repeated one may bring new values."""
-    known = np.flatnonzero(states >= 0)
-    order = known[np.lexsort((rows.start[known], rows.subject[known]))]
-    rows = rows.where(order)
-    is_on = states[order] == 1
+    is_on = states == 1
     if nests:
         total = pl.col("step").cum_sum()
-        steps = pl.DataFrame({"subject": rows.subject, "step": 2 * states[order] - 1})
+        steps = pl.DataFrame({"subject": rows.subject, "step": 2 * states - 1})
         is_on = (
             steps.select((total > total.cum_min().clip(None, 0)).over("subject"))
             .to_series()

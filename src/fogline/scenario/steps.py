@@ -1,5 +1,6 @@
 """A rate that changes over time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,6 +15,7 @@ class Steps:
     times: NDArray[np.float64]
     rates: NDArray[np.float64]
     period: float = np.inf
+    reading: str = ""  # what its file was read as, if it has one
 
     @property
     def mean(self) -> float:
@@ -35,4 +37,8 @@ class Steps:
         edges = np.linspace(0, self.period, max(round(self.period / step), 1) + 1)
         times = np.append(self.times, self.period)
         sent = np.interp(edges, times, np.append(0, np.cumsum(self.rates * np.diff(times))))
-        return type(self)(edges[:-1], np.diff(sent) / np.diff(edges), self.period)
+        return replace(self, times=edges[:-1], rates=np.diff(sent) / np.diff(edges))
+
+
+def readings_of(figures: Iterable[object]) -> list[str]:
+    return [each.reading for each in figures if isinstance(each, Steps) and each.reading]

@@ -5,20 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from fogline.errors import InputError, listed, quote
 from fogline.scenario.arrivals import Arrivals
 from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.kinds import Kinds
-from fogline.scenario.logs import Log
 from fogline.scenario.placement import Tasks
 from fogline.scenario.sources import Columns, Sources
-from fogline.tables.table import label_key
+from fogline.scenario.windows import Excerpt
 
 BATCH = 16_384  # small enough to stay in the processor's cache
-_TIMES = ("arrival", "runtime", "end")
 
 
 class Batch(NamedTuple):
@@ -46,6 +42,8 @@ class Workload:
     origin: float = 0.0  # the trace's own time of its first arrival
     devices: list[str] = field(default_factory=list)  # that the trace names
     sources: Sources | None = None
+    excerpt: Excerpt | None = None  # which of its file's tasks the trace has
+    readings: list[str] = field(default_factory=list)  # what its file was read as
 
     @property
     def span(self) -> float:
@@ -107,88 +105,3 @@ def _draw_kinds(
     if (shares == shares[0]).all():
         return rng.integers(len(shares), size=count, dtype=np.uint16).astype(np.int64)
     return rng.choice(len(shares), count, p=shares / shares.sum())
-
-
-def load_workload(tasks: Tasks, has_devices: bool = False) -> Workload:
-    if tasks.file is not None:
-        return _read_trace(tasks, has_devices)
-    kinds = Kinds.declared(tasks, [kind.name for kind in tasks.kinds] or [""])
-    return Workload(tasks, kinds, tasks.count, notes=_unsized(kinds))
-
-
-def _read_trace(tasks: Tasks, has_devices: bool) -> Workload:
-    log = Log(tasks)
-    # Of three time columns, those that the user named come first.
-    times = sorted((r for r in _TIMES if r in log.columns), key=lambda r: r not in tasks.columns)[
-        :2
-    ]
-    has_cycles = len(times) < 2 and {"size", "cycles_per_bit"} <= log.columns.keys()
-    declares_runtimes = has_cycles or tasks.runtime or any(kind.runtime for kind in tasks.kinds)
-    if len(times) < 2 and not (times == ["arrival"] and declares_runtimes):
-        raise log.lacks("two of arrival, end and runtime", 'arrival = "...", runtime = "..."')
-    instants: list[str] = [role for role in ("arrival", "end") if role in times]
-    amounts: list[str] = [
-        role for role in ("runtime", "size") if role in log.columns and role in (*times, "size")
-    ]
-    amounts += ["cycles_per_bit"] * has_cycles + ["result_size"] * ("result_size" in log.columns)
-    log.need(instants + amounts)
-    blanks = {
-        role: log.fill_blanks(role) for role in ("estimate", "deadline") if role in log.columns
-    }
-    optional = [role for role, blank in blanks.items() if not blank.all()]
-    trace, origin = log.values(instants, amounts + optional)
-    trace |= {role: np.where(blanks[role], np.nan, trace[role]) for role in optional}
-    if has_cycles:  # both factors are known on arrival, so this is an estimate too
-        trace["runtime"] = 8 * trace["size"] * trace.pop("cycles_per_bit") / tasks.clock
-        trace.setdefault("estimate", trace["runtime"])
-    if "deadline" in trace and np.nanmin(trace["deadline"]) > 1e9:
-        log.table.refuse(
-            log.columns["deadline"],
-            pl.Series(trace["deadline"] > 0),
-            "is not a time after arrival.",
-        )
-    if (end := trace.pop("end", None)) is not None:
-        if "arrival" in trace:
-            trace["runtime"] = end - trace["arrival"]
-            log.table.check(
-                log.columns["end"], pl.Series(trace["runtime"] < 0), "is before the arrival."
-            )
-        else:
-            trace["arrival"] = end - trace["runtime"]
-    count = log.table.frame.height
-    codes, names = (
-        log.labels("kind") if "kind" in log.columns else (np.zeros(count, np.int64), [""])
-    )
-    kinds = replace(Kinds.declared(tasks, names), columns=frozenset(trace))
-    if "runtime" not in trace and None in kinds.runtimes:
-        name = names[kinds.runtimes.index(None)]
-        raise InputError(
-            f"{tasks.file}: has no run times, and the kind {quote(name)} declares none."
-        )
-    devices: list[str] = []
-    others = {"kind": codes}
-    if has_devices and "device" in log.columns:
-        senders, devices = log.labels("device")
-        others["device"] = senders
-    first = trace["arrival"].min()
-    in_order = _in_arrival_order({**trace, **others})
-    in_order["arrival"] = (in_order["arrival"] - first) / tasks.speedup
-    notes = log.notes + ([] if "size" in trace else _unsized(kinds))
-    present = set(map(label_key, names))
-    if absent := [kind.name for kind in tasks.kinds if label_key(kind.name) not in present]:
-        notes.append(f"The kinds {listed(absent)} are declared, but the trace has {listed(names)}.")
-    return Workload(tasks, kinds, count, in_order, notes, origin + first, devices)
-
-
-def _in_arrival_order(columns: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    frame = pl.DataFrame(columns)
-    if not frame["arrival"].is_sorted():
-        frame = frame.sort("arrival", maintain_order=True)
-    return {column.name: column.to_numpy() for column in frame}
-
-
-def _unsized(kinds: Kinds) -> list[str]:
-    if None not in kinds.sizes:
-        return []
-    which = "Some kinds" if any(kinds.sizes) else "The tasks"
-    return [f'{which} have no size, so nothing is uploaded. Give one, like size = "1 MB".']

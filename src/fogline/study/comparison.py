@@ -1,7 +1,6 @@
 """The main job: policies side by side on the same events."""
 
 import json
-import logging
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -13,11 +12,12 @@ import polars as pl
 
 from fogline import __version__
 from fogline.errors import InputError
-from fogline.files import FORMULA, whole_files
+from fogline.files import FORMULA, noting_inputs
 from fogline.own.definition import load
 from fogline.report import joint as joint_report
 from fogline.report import lending as lending_report
 from fogline.report import placement as placement_report
+from fogline.report.folder import replacing_results
 from fogline.report.html import render
 from fogline.report.page import Page
 from fogline.report.shown import Shown
@@ -29,7 +29,7 @@ from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
 from fogline.scenario.schema import Scenario
 from fogline.study.entrants import HEURISTICS, Entrant, Named, entrants, names
-from fogline.study.half import Study
+from fogline.study.half import Study, announce
 from fogline.study.jobs import Runner
 from fogline.study.joint import JointStudy
 from fogline.study.lending import LendingStudy
@@ -48,7 +48,6 @@ _SECTIONS: dict[str, Any] = {
 }
 _LOGS = ("tasks.parquet", "rates.parquet")
 _R = TypeVar("_R", bound=Results)
-_log = logging.getLogger("fogline")
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +57,9 @@ class Comparison(Shown):
     """The scenario as it was run, less what only `serve` uses. `compare` takes it again."""
     halves: list[Results]
     notes: list[str]
+    readings: list[str]
+    """What each file was read as: a count, a span and some means."""
+    inputs: frozenset[Path] = frozenset()
 
     @property
     def placement(self) -> PlacementResults:
@@ -97,12 +99,12 @@ class Comparison(Shown):
         return (
             {half.decision: half.to_json() for half in self.halves}
             | self.about
-            | {"notes": self.notes}
+            | {"read": self.readings, "notes": self.notes}
         )
 
     def page(self) -> Page:
         sections = [each for half in self.halves for each in _SECTIONS[half.decision](half)]
-        return Page(Path(self.scenario).name, sections, self.notes, self.about)
+        return Page(Path(self.scenario).name, sections, self.notes, self.about, self.readings)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write report.html, summary.csv, runs.csv, results.json and, if kept, the task and rate logs."""
@@ -111,12 +113,10 @@ class Comparison(Shown):
             for name in _LOGS
             if (logs := [log for half in self.halves if (log := half.logs.get(name)) is not None])
         }
-        paths = [
-            Path(folder, name)
-            for name in ("report.html", "summary.csv", "runs.csv", "results.json", *kept)
-        ]
-        with whole_files(*paths) as (report, summary, runs, results, *drafts):
-            report.write_bytes(render(self.page()).encode())
+        names, page = ["report.html", "summary.csv", "runs.csv", "results.json", *kept], self.page()
+        with replacing_results(Path(folder), "comparison", names, page, self.inputs) as every:
+            report, summary, runs, results, *drafts = every
+            report.write_bytes(render(page).encode())
             summary.write_bytes(inert(self.summary).write_csv().encode())
             runs.write_bytes(inert(self.runs).write_csv().encode())
             results.write_bytes(json.dumps(self.to_json(), indent=1).encode())
@@ -125,9 +125,6 @@ class Comparison(Shown):
                     log.write_parquet(
                         file, compression="snappy", metadata={"fogline": json.dumps(self.about)}
                     )
-        for name in _LOGS:
-            if name not in kept and Path(folder, name).exists():
-                _log.warning(f"{Path(folder, name)} is left from an earlier run.")
 
     def _half(self, kind: type[_R]) -> _R:
         for half in self.halves:
@@ -170,8 +167,9 @@ def compare(
         progress: Whether to show progress on standard error.
     """
     runner, chosen_seeds = Runner(threads, progress), seed_list(seeds)
-    loaded = load_scenario(scenario, set)
-    studies, fields, is_serial = open_studies(loaded, policies, reward)
+    with noting_inputs() as files:
+        loaded = load_scenario(scenario, set)
+        studies, fields, is_serial = open_studies(loaded, policies, reward)
     runner = replace(runner, threads=1) if is_serial else runner
     jobs = [each.jobs(fields[each.decision], chosen_seeds, log) for each in studies]
     done = iter(
@@ -185,6 +183,8 @@ def compare(
         loaded.shareable,
         halves,
         list(dict.fromkeys(note for each in studies for note in each.notes)),
+        readings_of(studies),
+        frozenset(files),
     )
 
 
@@ -211,8 +211,13 @@ def open_studies(
         fields = {"joint": []}
     studies = [STUDIES[half](inputs) for half, field in fields.items() if field or named is None]
     fields = {each.decision: fields[each.decision] or each.everyone() for each in studies}
+    announce(readings_of(studies))
     plain = [each.introduce(fields[each.decision], reward) for each in studies]
     return studies, fields, any(plain)
+
+
+def readings_of(studies: Iterable[Study]) -> list[str]:
+    return list(dict.fromkeys(reading for each in studies for reading in each.readings))
 
 
 def _to_compile(fields: dict[str, list[Entrant]]) -> list[str]:

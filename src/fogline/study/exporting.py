@@ -1,5 +1,6 @@
 """A scenario's tasks or emergencies as a table, which reads back as a trace."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,12 @@ from fogline.errors import InputError
 from fogline.files import whole_files
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
+from fogline.scenario.merging import OVER
 from fogline.study.comparison import inert, seed_list
+from fogline.study.half import announce
 from fogline.tables.formats import MAX_ROWS
+
+_log = logging.getLogger("fogline")
 
 
 def tasks(
@@ -22,6 +27,7 @@ def tasks(
     workload = read_inputs(load_scenario(scenario, set)).workload
     if workload is None or workload.count > MAX_ROWS:
         raise InputError(f"The scenario must have from 1 to {MAX_ROWS:,} tasks.")
+    _say(workload.notes, workload.readings)
     columns = workload.whole(seed_list([seed])[0])._asdict()
     table = pl.DataFrame({name: column for name, column in columns.items() if len(column)})
     if workload.sources:
@@ -34,19 +40,31 @@ def tasks(
 def emergencies(
     scenario: Source = None, *, seed: int = 0, set: Mapping[str, Any] | None = None
 ) -> pl.DataFrame:
-    """The rows of emergencies that `compare` plays on a seed, with any hold added."""
+    """The emergencies that `compare` plays on a seed: merged, and with any hold added.
+
+    One whose priority or extra changes has a row for each part.
+    """
     alarms = read_inputs(load_scenario(scenario, set)).alarms
     if alarms is None:
         raise InputError("The scenario has no emergencies.")
+    _say(alarms.notes, alarms.readings)
     spells = alarms.spells(seed_list([seed])[0])
-    columns = {
-        "device": pl.Series(alarms.city.names).gather(spells.subject),
-        "start": spells.start,
-        "end": spells.end,
-    }
-    return pl.DataFrame(columns | spells.values, nan_to_null=True).sort(
-        "start", maintain_order=True
+    events = np.asarray(alarms.merged(spells).rows)
+    table = pl.DataFrame({name: events[name] for name in ("time", "subject", "priority", "extra")})
+    parts = table.with_columns(end=pl.col("time").shift(-1).over("subject"))
+    parts = parts.filter(pl.col("extra") != OVER, pl.col("end") > pl.col("time"))
+    return parts.select(
+        pl.Series("device", alarms.city.names).gather(parts["subject"]),
+        pl.col("time").alias("start"),
+        "end",
+        *spells.values,
     )
+
+
+def _say(notes: list[str], readings: list[str]) -> None:
+    announce(readings)
+    for note in notes:
+        _log.warning(note)
 
 
 def write_trace(table: pl.DataFrame, path: Path) -> None:

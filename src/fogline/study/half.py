@@ -11,6 +11,7 @@ from fogline.learning.policy_file import Trained
 from fogline.own.binding import Binding
 from fogline.results.half import Results
 from fogline.scenario.inputs import Inputs
+from fogline.scenario.windows import Excerpt
 from fogline.study.entrants import Entrant, entrants, names
 from fogline.study.jobs import Job
 
@@ -19,10 +20,13 @@ _log = logging.getLogger("fogline")
 
 class Study:
     decision: ClassVar[str]
+    section: ClassVar[str]  # of the scenario, that has its events
+    excerpt: Excerpt | None = None  # of a log, if they come from one
 
     def __init__(self, inputs: Inputs, level: int = logging.WARNING) -> None:
         self.scenario, self._level = inputs.scenario, level
         self.notes: list[str] = []
+        self.readings: list[str] = []
 
     def everyone(self) -> list[Entrant]:
         """Those who enter when no policy is named."""
@@ -33,7 +37,19 @@ class Study:
         bindings = [self.bind(each, 0)[0] for each in field if each.own]
         for binding in bindings:
             binding.announce()
+        self.note_seen_before(field)
         return any(binding.why_plain for binding in bindings)
+
+    def note_seen_before(self, field: Sequence[Entrant]) -> None:
+        """Say so if a policy is to be judged on the very rows that it was trained on."""
+        for each in field if self.excerpt else ():
+            past = each.trained.trained_on if each.trained else each.own and each.own.trained_on
+            if self.excerpt and (shared := self.excerpt.shared_with(past or ())):
+                self.note(
+                    f"{each.label} was trained on {shared:,} of the {self.excerpt.rows:,} rows that"
+                    " judge it here, so it may look better than it is. Train and judge on different"
+                    f" parts, like {self.section}.window = [0, 0.5] and [0.5, 1]."
+                )
 
     def proofs(self, entrant: Entrant, seed: int) -> list[str | None]:
         """For each of the user's own policies in a run: `Binding.proof`."""
@@ -60,6 +76,12 @@ class Study:
         for note in notes:
             self.notes.append(note)
             _log.log(self._level, note)
+
+
+def announce(readings: Iterable[str]) -> None:
+    """Before anything runs, so that a wrong unit shows at once."""
+    for reading in readings:
+        _log.info(reading)
 
 
 def stacked(parts: Iterable[Mapping[str, object]]) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 from rich import progress as bars
 from rich.console import Console
 
-from fogline.compiled.functions import on_compiling
+from fogline.compiled.functions import can_cache, on_compiling
 from fogline.errors import InputError
 from fogline.study.warmup import second_compiler
 
@@ -54,9 +54,10 @@ class Runner:
         total = sum(job.steps * job.cost for job in jobs) or 1
         longest_first = sorted(range(len(jobs)), key=lambda n: -jobs[n].steps * jobs[n].cost)
         pool = ThreadPoolExecutor(self.threads or cores())
+        shares_compiling = (self.threads or cores()) > 1 and can_cache()
         try:
             with (
-                second_compiler(to_compile if (self.threads or cores()) > 1 else ()) as start_it,
+                second_compiler(to_compile if shares_compiling else ()) as start_it,
                 on_compiling(say_compiling),
                 on_compiling(start_it),
                 self._display(title) as show,
@@ -95,7 +96,10 @@ class Runner:
 
 @cache
 def say_compiling() -> None:
-    _log.info("Compiling. This takes up to half a minute, and happens only once.")
+    again = "happens at every start, until NUMBA_CACHE_DIR names a folder that can be written"
+    _log.info(
+        f"Compiling. This takes up to half a minute, and {'happens only once' if can_cache() else again}."
+    )
 
 
 def cores() -> int:

@@ -44,6 +44,7 @@ class JointStudy(Study):
         super().__init__(inputs, level)
         self.placing, self.lending = PlacementStudy(inputs, level), LendingStudy(inputs, level)
         self.notes, self.workload = self.placing.notes + self.lending.notes, self.placing.workload
+        self.readings = self.placing.readings + self.lending.readings
         if self.workload.sources is None:
             raise InputError(f"{self.scenario.name}: no device sends tasks. Give some `sends`.")
         self.sources = self.workload.sources
@@ -62,7 +63,9 @@ class JointStudy(Study):
     def introduce(self, field: Sequence[Entrant], reward: Any = None) -> bool:
         lenders, placers = ({id(e.pair[side]): e.pair[side] for e in field} for side in (0, 1))
         is_plain = self.placing.introduce(list(placers.values()), reward)
-        return self.lending.introduce(list(lenders.values())) or is_plain
+        is_plain |= self.lending.introduce(list(lenders.values()))
+        self.notes = self.placing.notes + self.lending.notes
+        return is_plain
 
     def proofs(self, entrant: Entrant, seed: int) -> list[str | None]:
         lender, placer = entrant.pair

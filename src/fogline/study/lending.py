@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, cast
 
@@ -44,7 +44,7 @@ class Run:
 
 
 class LendingStudy(Study):
-    decision = "lending"
+    decision, section = "lending", "emergencies"
 
     def __init__(self, inputs: Inputs, level: int = logging.WARNING) -> None:
         super().__init__(inputs, level)
@@ -57,6 +57,7 @@ class LendingStudy(Study):
         kept = max(int(_KEPT_EMERGENCIES / self.alarms.expected), 2)  # seeds, for the next policy
         self._events, self._drawing = lru_cache(kept)(self.alarms.events), threading.Lock()
         self.note(*self.alarms.notes)
+        self.readings, self.excerpt = self.alarms.readings, self.alarms.excerpt
 
     def events(self, seed: int) -> Events:
         with self._drawing:
@@ -97,7 +98,8 @@ class LendingStudy(Study):
         def run(progress: Progress) -> tuple[Trained, list[str]]:
             learner = Learner(self.city, self.options)
             points = some_of(train(learner, self.alarms, seed, progress))
-            return learner.trained(), [
+            seen = (self.excerpt,) if self.excerpt else ()
+            return replace(learner.trained(), trained_on=seen), [
                 f"After {point['emergencies']:>6,} emergencies: {SBM.name(point)}, {UNMET.name(point)}"
                 for point in points
             ]

@@ -15,7 +15,7 @@ from fogline.errors import InputError
 from fogline.learning.policy_file import Trained
 from fogline.own.binding import Binding
 from fogline.own.compiling import REWARD_PLACEMENT
-from fogline.placement.demand import Demand
+from fogline.placement.demand import Demand, check_backlog
 from fogline.placement.fleet import new_fleet
 from fogline.placement.policies.adaptive.policy import POLICY as ADAPTIVE
 from fogline.placement.policies.adaptive.policy import new_adaptive, tuned_weights
@@ -24,17 +24,19 @@ from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
 from fogline.placement.simulation import DISTRIBUTION, Outcome, Simulation
 from fogline.placement.training import Curve, Point, check_step, pieces, train
 from fogline.placement.tuning import POPULATION, ROUNDS, tune
-from fogline.results.figures import mean_by, number
+from fogline.results.figures import mean_by
 from fogline.results.placement import MEAN_DELAY, UTILISATION, PlacementResults
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
 from fogline.scenario.outages import load_failures
 from fogline.scenario.placement import Target
 from fogline.scenario.site import Site, draw_site, idle_machine_notes
+from fogline.scenario.steps import readings_of
 from fogline.scenario.workload import Batch
 from fogline.study.entrants import Entrant
 from fogline.study.half import Study, labelled, some_of, stacked
 from fogline.study.jobs import Job
+from fogline.units import number
 
 MAX_LOG_ROWS = 200_000_000
 # Of a task while learning, and while frozen, against one under a simple heuristic.
@@ -54,7 +56,7 @@ class Run:
 
 
 class PlacementStudy(Study):
-    decision = "placement"
+    decision, section = "placement", "tasks"
 
     def __init__(self, inputs: Inputs, level: int = logging.WARNING) -> None:
         super().__init__(inputs, level)
@@ -65,7 +67,10 @@ class PlacementStudy(Study):
         outages = self.scenario.outages
         self.failures = load_failures(outages, self.machines, self.workload) if outages else None
         self.note(*self.failures.notes if self.failures else ())
-        self.site(0)  # which refuses a kind that no machine takes
+        check_backlog(self.site(0), self.workload)  # which also refuses a kind that none takes
+        self.excerpt, self.readings = self.workload.excerpt, [*self.workload.readings]
+        self.readings += self.failures.readings if self.failures else []
+        self.readings += readings_of(each.bandwidth for each in self.scenario.machines)
         self.note(*self.workload.notes, *idle_machine_notes(self.scenario, self.workload.kinds))
 
     def site(self, seed: int, purpose: str = "judging") -> Site:
@@ -143,7 +148,10 @@ class PlacementStudy(Study):
             assert curve.best is not None
             kept = max(reversed(curve.points), key=lambda point: point["reward"])
             ending = f"Kept the check with the greatest reward. {line(kept)}"
-            return curve.best, [*map(line, some_of(curve.points)), ending]
+            seen = (
+                (self.excerpt.part(0, self.settings.learning.train_tasks),) if self.excerpt else ()
+            )
+            return replace(curve.best, trained_on=seen), [*map(line, some_of(curve.points)), ending]
 
         def tuned(progress: Progress) -> tuple[Trained, list[str]]:
             trained, ratio = tune(

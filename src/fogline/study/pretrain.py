@@ -19,7 +19,7 @@ from fogline.placement.tuning import Trial
 from fogline.scenario.distributions import stream
 from fogline.scenario.loading import load_scenario
 from fogline.scenario.site import draw_site
-from fogline.scenario.workload import load_workload
+from fogline.scenario.traces import load_workload
 from fogline.study.jobs import Job, Runner
 
 SEED, ROUNDS, POPULATION, SCENARIOS, TASKS = 1000, 60, 32, 40, 4000

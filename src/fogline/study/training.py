@@ -11,6 +11,7 @@ from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
 from fogline.study.comparison import STUDIES, decisions_of, seed_list
 from fogline.study.entrants import LEARNERS, plain
+from fogline.study.half import announce
 from fogline.study.jobs import Runner
 
 _log = logging.getLogger("fogline")
@@ -35,6 +36,7 @@ def train(
             f"{quote(policy)} is not a policy that learns here. {suggest(name, learners)}"
         )
     study = STUDIES[learners[name]](read_inputs(loaded))
+    announce(study.readings)
     study.introduce([], load(reward) if isinstance(reward, str) else reward)
     job = study.training(name, seed)
     ((trained, story),) = Runner(progress=progress).run(f"Training {name}", [job])

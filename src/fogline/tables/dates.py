@@ -1,12 +1,14 @@
 """Date-times in cells, in any usual spelling, and never a guess between day and month."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import polars as pl
 
 from fogline.errors import InputError
+from fogline.tables.order import direction
 from fogline.tables.table import Table
 
 _UNMISTAKABLE = [
@@ -119,6 +121,14 @@ def _check_same(
 
 
 def _in_utc(table: Table, name: str, times: pl.DataFrame, timezone: str | None) -> pl.Series:
+    """Clock changes are placed by the order of the rows, so those are taken oldest first."""
+    if direction(times["time"].to_numpy(), 0.5) >= 0:
+        return _rising_in_utc(table, name, times, timezone)
+    turned = replace(table, frame=table.frame.reverse())
+    return _rising_in_utc(turned, name, times.reverse(), timezone).reverse()
+
+
+def _rising_in_utc(table: Table, name: str, times: pl.DataFrame, timezone: str | None) -> pl.Series:
     local = pl.col("time").cast(pl.Datetime("us"))
     if timezone is None:
         if not times["zoned"].any():

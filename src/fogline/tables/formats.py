@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Container
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,24 @@ def _read_swf(path: Path) -> Table:
     )
     cells = fields.list.to_struct(fields=names).struct.unnest()
     frame = cells.select(pl.when(~pl.all().is_in(["-1", "-1.0", "-1.00"])).then(pl.all()))
-    return Table(path, frame.with_columns(lines[ROW]), _line)
+    return _whole_jobs(Table(path, frame.with_columns(lines[ROW]), _line))
+
+
+def _whole_jobs(table: Table) -> Table:
+    """A job that was swapped out has a line for each part, and should have one for the whole too."""
+    is_part = (
+        pl.col("status").cast(pl.Float64, strict=False).is_in([2.0, 3.0, 4.0]).fill_null(False)
+    )
+    if not table.frame.select(is_part.any()).item():
+        return table
+    stands_in = is_part.all().over("job")
+    parts = pl.col("runtime").cast(pl.Float64, strict=False)
+    is_summed = stands_in & parts.is_not_null().all().over("job")
+    runtime = pl.when(is_summed).then(parts.sum().over("job").cast(pl.String))
+    jobs = table.frame.with_columns(runtime=runtime.when(~stands_in).then("runtime"))
+    jobs = jobs.filter(~is_part | (stands_in & pl.col("job").is_first_distinct()))
+    note = f"{table.path.name}: {table.frame.height - jobs.height:,} lines are parts of other jobs."
+    return replace(table, frame=jobs, notes=(note,))
 
 
 def numbered_lines(path: Path, text: str) -> Table:

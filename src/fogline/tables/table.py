@@ -22,6 +22,7 @@ class Table:
     frame: pl.DataFrame
     locate: Callable[[int], str]  # from a value of ROW to words such as "line 7"
     separator: str | None = None  # "" in a workbook; None in a format that can mark a missing value
+    notes: tuple[str, ...] = ()  # on what reading it has left out
 
     @property
     def names(self) -> list[str]:
@@ -33,9 +34,13 @@ class Table:
     def having(self, column: pl.Expr) -> Self:
         return replace(self, frame=self.frame.with_columns(column))
 
+    def first(self, among: pl.Series) -> int:
+        rows = among.arg_true()
+        return rows[self.frame[ROW].gather(rows).arg_min() or 0]
+
     def refuse(self, name: str, bad: pl.Series, problem: str) -> NoReturn:
-        """Report the first row where `bad` holds."""
-        row = bad.arg_true()[0]
+        """Report the row where `bad` holds that is first in the file."""
+        row = self.first(bad)
         cell = quote("" if (value := self.frame[name][row]) is None else value)
         place = self.locate(self.frame[ROW][row])
         raise InputError(f"{self.path}, {place}: {printable(name)}: {cell} {problem}")

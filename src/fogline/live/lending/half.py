@@ -73,11 +73,15 @@ class Lending:
         holder: str = "",
         is_retained: bool = False,
         wishes: Mapping[str, int] | None = None,
-    ) -> None:
-        """`key` is that of a device's name. `wishes` may give this emergency's priority and extra."""
-        self.roster.signal(clock.now(), key, is_on, holder, is_retained, wishes or {})
+    ) -> bool:
+        """`key` is that of a device's name. `wishes` may give this emergency's priority and extra.
+
+        Gives False for an "on" that is not believed.
+        """
+        is_believed = self.roster.signal(clock.now(), key, is_on, holder, is_retained, wishes or {})
         if self.roster.news:
             self._flush_soon()
+        return is_believed
 
     def feed_capacity(self, fragment: int, capacity: int) -> None:
         """The rate of its whole uplink."""

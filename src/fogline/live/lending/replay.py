@@ -42,7 +42,10 @@ class Recorder:
         with self._state.writing():
             columns = {"time": pl.Float64, "fragment": pl.String, "capacity": pl.Int64}
             log = pl.read_csv(
-                self._capacities.path.read_bytes(), schema=pl.Schema(columns), ignore_errors=True
+                self._capacities.path.read_bytes(),
+                schema=pl.Schema(columns),
+                ignore_errors=True,
+                raise_if_empty=False,
             )
             self._count = log.height
             fragments = [

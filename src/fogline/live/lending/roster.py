@@ -1,5 +1,6 @@
 """Which devices are in an emergency: what their signals say, and what the node has been told."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping
 
@@ -13,17 +14,23 @@ from fogline.live.state import State
 from fogline.scenario.lending import Emergencies
 from fogline.tables.table import label_key
 
+_MOST_WARNED = 100_000
+_log = logging.getLogger("fogline")
+
 
 class Roster:
     """Devices go by the keys of their names."""
 
     def __init__(self, state: State, recorder: Recorder, counts: Counter[str]) -> None:
         self._state, self._recorder, self._counts = state, recorder, counts
-        self._episodes = {key: Episode(**kept) for key, kept in state.all("episodes").items()}
+        self._episodes = {
+            key: Episode.restored(kept) for key, kept in state.all("episodes").items()
+        }
         self.open: dict[str, tuple[int, int]] = {}  # each emergency's priority and extra, as told
         self.news: dict[str, None] = {}  # the devices that may have changed since
         self._logged = {key for key, each in self._episodes.items() if each.began is not None}
         self._next_end = 0.0
+        self._warned: set[tuple[str, str]] = set()  # devices' holders, since their time was last up
 
     def take_up(self, layout: Layout, rules: Emergencies, now: float) -> None:
         """For a new node, which has been told nothing."""
@@ -47,22 +54,28 @@ class Roster:
         holder: str,
         is_retained: bool,
         wishes: Mapping[str, int],
-    ) -> None:
+    ) -> bool:
+        """Gives False for an "on" that is not believed, since its holder's time is up."""
         if is_on and self._layout.entries[self.numbers[key]].role == "lender":
             raise InputError(f"{quote(key)} is a lender, and has no emergencies.")
         episode = self._episodes.setdefault(key, Episode())
-        if is_on and holder not in episode.holders and len(episode.holders) >= MAX_HOLDERS:
+        self._advance(key, now)
+        if is_on and not episode.has_room(holder):
             raise InputError(f"An emergency has at most {MAX_HOLDERS} holders.")
         self._counts["signals"] += 1
+        is_believed = True
         if is_on:
-            episode.on(now, holder, is_retained, self.rules.max_duration)
-            vars(episode).update(wishes)
-        elif holder in episode.holders:
-            episode.off(now, holder, self.rules.hold)
+            if is_believed := episode.on(now, holder, is_retained, self.rules.max_duration):
+                vars(episode).update(wishes)
+            elif not is_retained:
+                self._note_ignored(key, holder)
+        elif holder in episode.claims:
+            episode.off(now, holder, self.rules.hold, self.rules.max_duration)
         else:
-            return
+            return True
         self.news[key] = None
         self._advance(key, now)
+        return is_believed
 
     def tick(self, now: float) -> None:
         if now >= self._next_end:
@@ -98,14 +111,28 @@ class Roster:
                     self.open.pop(key, None)
                     self._logged.remove(key)
                 events.append((BEGIN, number, *wanted) if wanted else (END, number, 0, 0))
-            self._state.put("episodes", key, vars(episode) if wanted or episode.holders else None)
+            self._state.put("episodes", key, episode.stored())
         self.news = {}
         return events
 
     def _advance(self, key: str, now: float) -> None:
         episode = self._episodes[key]
-        if (end := episode.end(self.rules.max_duration)) <= now:
-            self._counts["expired"] += episode.tick(now, self.rules.max_duration)
+        if episode.due(self.rules.max_duration) <= now:
+            for holder in episode.tick(now, self.rules.max_duration):
+                self._counts["expired"] += 1
+                self._warned.discard((key, holder))
             self.news[key] = None
-        else:
-            self._next_end = min(self._next_end, end)
+        self._next_end = min(self._next_end, episode.due(self.rules.max_duration))
+
+    def _note_ignored(self, key: str, holder: str) -> None:
+        self._counts["ignored"] += 1
+        if (key, holder) not in self._warned:
+            if len(self._warned) > _MOST_WARNED:
+                self._warned.clear()
+            self._warned.add((key, holder))
+            _log.warning(f"{self.why_ignored(key, holder)} It is ignored until it says off.")
+
+    def why_ignored(self, key: str, holder: str) -> str:
+        who = f"The holder {quote(holder)}" if holder else "The sensor"
+        limit = f"{self.rules.max_duration:g} s"
+        return f"{who} of {quote(key)} still says on, past emergencies.max_duration of {limit}."

@@ -92,8 +92,8 @@ class Cluster:
                 self._meeting.discard(address)
                 complaint = None
                 while member.is_up and self.workers.get(member) is worker:
-                    await asyncio.sleep(min(self._patience / 10, 0.5))
-                    await self._ping(worker)
+                    await asyncio.sleep(worker.beat)
+                    await worker.ask({"op": "fogline-hold"})
             except MachineFailed as error:
                 why = str(error)
                 if member is None and complaint is None:
@@ -105,15 +105,6 @@ class Cluster:
                     self._part(member, why)
                 worker.close()
             await asyncio.sleep(0.5 if member else 2.0)
-
-    async def _ping(self, worker: Worker) -> None:
-        """A ping can be stuck behind an upload, so any other answer meanwhile shows life."""
-        heard_at = worker.heard_at
-        try:
-            await worker.ask({"op": "fogline-hold"})
-        except MachineFailed:
-            if worker.heard_at == heard_at:
-                raise
 
     def _part(self, member: Member, why: str) -> None:
         power = self._dispatcher.power

@@ -4,15 +4,19 @@ import asyncio
 import atexit
 import concurrent.futures
 import os
+import signal
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from fogline.errors import needs_extra
+from fogline.files import check_apart, noting_inputs
 from fogline.live import clock
 from fogline.live.placing.members import Job, Way
 from fogline.scenario.loading import Source, load_scenario
@@ -21,16 +25,19 @@ from fogline.study.entrants import Named, entrants
 with needs_extra("live"):
     from fogline.live.placing.half import Placing
     from fogline.live.placing.worker import Call
-    from fogline.live.state import State, write_scenario
+    from fogline.live.state import State, replaced_in, write_scenario
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 # With no scenario nothing puts a worker to sleep, so its time awake is priced lower than usual.
 _UNDECLARED = {"placement": {"beta": 0.2}}
+_starting = threading.Lock()
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs each task on the Dask worker that a placement policy chooses. A task may run twice.
+    """Runs each task on the Dask worker that a placement policy chooses.
+
+    A task runs again only if its worker fails.
 
     Args:
         scenario: What is declared: a TOML file, a built-in's name or a dictionary. None is needed.
@@ -39,7 +46,7 @@ class Executor(concurrent.futures.Executor):
         policy: As for `compare`: a name, a policy file, or your own policy.
         state: A folder for the log of tasks, the measured fleet, and what is learned.
         set: Values for dotted keys of the scenario, like {"placement.beta": 0.8}.
-        security: A `distributed.Security`. The default is what Dask's configuration gives.
+        security: A `distributed.Security` for `scheduler`. The default is Dask's configuration.
     """
 
     def __init__(
@@ -55,17 +62,25 @@ class Executor(concurrent.futures.Executor):
         if isinstance(scenario, str) and "://" in scenario:
             scenario, scheduler = None, scenario
         changes = {**(set or {}), **({"serve.scheduler": scheduler} if scheduler else {})}
-        loaded = load_scenario(_UNDECLARED if scenario is None else scenario, changes, live=True)
-        (entrant,) = entrants([policy], ["placement"])["placement"]
+        with noting_inputs(replaced_in(state)) as self._inputs:
+            loaded = load_scenario(
+                _UNDECLARED if scenario is None else scenario, changes, live=True
+            )
+            (entrant,) = entrants([policy], ["placement"])["placement"]
+        if hasattr(signal, "siginterrupt"):  # Polars, on import, stops Ctrl-C from ending a wait
+            signal.siginterrupt(signal.SIGINT, True)
+        self._ended: SimpleQueue[tuple[Future[Any], asyncio.Future[Any]] | None] = SimpleQueue()
         self._pending: dict[Future[Any], asyncio.Future[Any] | None] = {}
         self._lock, self._is_shut = threading.Lock(), False
         started: Future[None] = Future()
 
         async def main() -> None:
             self._loop, self._drained = asyncio.get_running_loop(), asyncio.Event()
-            with closing(State(state)) as kept:
+            with closing(State(state)) as kept, ExitStack() as starting:
+                starting.enter_context(kept.restoring())
                 self._half = Placing(loaded, entrant, kept)
                 async with self._half.running(True, security):
+                    starting.close()
                     started.set_result(None)
                     await self._drained.wait()
 
@@ -76,11 +91,19 @@ class Executor(concurrent.futures.Executor):
                 if started.done():
                     raise
                 started.set_exception(error)
+            finally:
+                self._ended.put(None)
 
         self._thread = threading.Thread(target=run, name="fogline", daemon=True)
         self._thread.start()
         started.result()
-        atexit.register(self.shutdown)
+        # Results are handed over on a thread of their own, so that no callback holds up the tasks.
+        self._courier = threading.Thread(target=self._deliver, name="fogline results", daemon=True)
+        self._courier.start()
+        atexit.register(self._at_exit)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        self._leave(kind is KeyboardInterrupt)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         """The task's kind is the function's name."""
@@ -108,9 +131,9 @@ class Executor(concurrent.futures.Executor):
             pending = list(self._pending) if cancel_futures else []
         for future in pending:
             future.cancel()
-        if wait and threading.current_thread() is not self._thread:
+        if wait and threading.current_thread() not in (self._thread, self._courier):
             self._thread.join()
-            atexit.unregister(self.shutdown)
+            atexit.unregister(self._at_exit)
 
     def machines(self) -> dict[str, dict[str, Any]]:
         """Each machine's state, slots, tasks, speed, bandwidth (bit/s) and awake seconds."""
@@ -118,8 +141,23 @@ class Executor(concurrent.futures.Executor):
 
     def write_scenario(self, path: str | os.PathLike[str]) -> None:
         """Write the measured fleet for `compare`. With a `state`, its tasks are those of the log."""
+        check_apart([Path(path)], self._inputs)
         document = self._on_loop(lambda: self._half.measured(self._half.log_path))
         write_scenario(Path(path), document)
+
+    def _at_exit(self) -> None:
+        self._leave(isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
+
+    def _leave(self, is_interrupted: bool) -> None:
+        """Wait for every task or, after Ctrl-C, for none."""
+        self.shutdown(wait=False, cancel_futures=is_interrupted)
+        if is_interrupted:
+            self._soon(self._drained.set)
+        self.shutdown()
+
+    def _soon(self, function: Callable[[], Any]) -> None:
+        with suppress(RuntimeError):  # the loop has ended, and all that it had to do with it
+            self._loop.call_soon_threadsafe(function)
 
     def _on_loop(self, function: Callable[[], _T]) -> _T:
         async def call() -> _T:
@@ -133,13 +171,18 @@ class Executor(concurrent.futures.Executor):
 
     def _dispatch(self, future: Future[Any], job: Job) -> None:
         outcome = self._half.dispatcher.submit(job)
-        outcome.add_done_callback(partial(self._resolve, future))
         self._pending[future] = outcome
+        outcome.add_done_callback(lambda _: self._ended.put((future, outcome)))
         future.add_done_callback(self._pass_on_cancel)
 
     def _pass_on_cancel(self, future: Future[Any]) -> None:
         if future.cancelled() and (outcome := self._pending.get(future)):
-            self._loop.call_soon_threadsafe(outcome.cancel)
+            self._soon(outcome.cancel)
+
+    def _deliver(self) -> None:
+        while ended := self._ended.get():
+            self._resolve(*ended)
+            del ended  # and with it the result
 
     def _resolve(self, future: Future[Any], outcome: "asyncio.Future[Any]") -> None:
         error = None if outcome.cancelled() else outcome.exception()
@@ -154,7 +197,8 @@ class Executor(concurrent.futures.Executor):
                 future.set_result(result)
         with self._lock:
             del self._pending[future]
-        self._stop_if_drained()
+        if self._is_shut:
+            self._soon(self._stop_if_drained)
 
     def _stop_if_drained(self) -> None:
         if self._is_shut and not self._pending:
@@ -163,12 +207,13 @@ class Executor(concurrent.futures.Executor):
 
 def _may_start(future: Future[Any]) -> bool:
     """Mark a future as running, unless it was cancelled. Those who wait hear of that just once."""
-    if future.running():
+    with _starting:
+        if future.running():
+            return True
+        if getattr(future, "fogline_was_told", False) or not future.set_running_or_notify_cancel():
+            future.fogline_was_told = True  # type: ignore[attr-defined]
+            return False
         return True
-    if getattr(future, "fogline_was_told", False) or not future.set_running_or_notify_cancel():
-        future.fogline_was_told = True  # type: ignore[attr-defined]
-        return False
-    return True
 
 
 def _kind_of(function: Any) -> str:

@@ -149,7 +149,7 @@ class Placing:
         if not address:
             slots = {member.name: member.slots for member in self._members if member.is_worker}
             slots = slots or {f"worker-{number + 1}": 1 for number in range(min(cores(), 16))}
-            address = await stack.enter_async_context(local_cluster(slots))
+            address, security = await stack.enter_async_context(local_cluster(slots))
         stack.push_async_callback(cluster.close)
         await cluster.open(address, security, len(slots))
 

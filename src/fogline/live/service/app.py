@@ -9,8 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from fogline import __version__
 from fogline.errors import InputError
@@ -33,26 +32,6 @@ _STRICT = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-
-
-def _with_shortcut(app: FastAPI, path: str) -> ASGIApp:
-    """Take a POST straight to its function, past layers that cost as much as placing a task."""
-    endpoints = [
-        route.endpoint for route in app.routes if isinstance(route, Route) and route.path == path
-    ]
-
-    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] != path or scope["method"] != "POST":
-            return await app(scope, receive, send)
-        try:
-            response = await endpoints[0](Request(scope, receive))
-        except HTTPException as error:
-            response = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
-        except ClientDisconnect:
-            return None
-        return await response(scope, receive, send)
-
-    return dispatch if endpoints else app
 
 
 def new_app(parts: Parts) -> ASGIApp:
@@ -122,4 +101,4 @@ def new_app(parts: Parts) -> ASGIApp:
     async def nobody_listens(request: Request, error: ClientDisconnect) -> Response:
         return Response(status_code=400)
 
-    return _with_shortcut(app, "/v1/placements")
+    return app

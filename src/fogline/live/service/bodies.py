@@ -1,7 +1,7 @@
 """Reading requests within limits, and describing them for OpenAPI.
 
-JSON is read here and not by FastAPI, which would first take in a body of any size, wants a
-content type that `curl -d` does not send, and takes as long as all the rest of a placement.
+JSON is read here and not by FastAPI, which would first take in a body of any size, and wants a
+content type that `curl -d` does not send.
 """
 
 import asyncio
@@ -14,12 +14,13 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from fogline.errors import quote, suggest
+from fogline.live.service.clients import PATIENCE
 from fogline.scenario.fields import LARGEST, MAX_RATE, amount, whole_rate
 from fogline.scenario.loading import explain
 from fogline.units import Dimension
 
 MAX_JSON = 64_000
-_SILENCE = 60.0  # seconds for which a body may pause
+_SILENCE = 60.0  # seconds for which a task's body may pause
 _M = TypeVar("_M", bound=BaseModel)
 
 
@@ -88,14 +89,11 @@ async def chunks(request: Request, limit: float) -> AsyncIterator[bytes]:
 
 async def read(request: Request, model: type[_M]) -> _M:
     """An empty body is an empty object."""
-    message = await request.receive()
-    content = message.get("body", b"")
-    if message.get("more_body"):
-        content += b"".join([chunk async for chunk in chunks(request, MAX_JSON)])
-    elif message["type"] != "http.request":
-        raise ClientDisconnect
-    if len(content) > MAX_JSON:
-        raise _too_large(MAX_JSON)
+    try:
+        async with asyncio.timeout(PATIENCE):
+            content = b"".join([chunk async for chunk in chunks(request, MAX_JSON)])
+    except TimeoutError:
+        raise HTTPException(408, f"The body did not come within {PATIENCE:g} s.") from None
     try:
         return model.model_validate_json(content or b"{}")
     except ValidationError as error:

@@ -60,14 +60,15 @@ def add_emergencies(app: FastAPI, lending: Lending, connections: Connections) ->
 
     @app.put(
         "/v1/emergencies/{device:path}",
-        responses=problems(404, 413, 422),
+        responses=problems(404, 409, 413, 422),
         openapi_extra=takes(Wishes, required=False),
     )
     async def begin(device: str, request: Request, holder: Holder = "") -> Response:
         """An emergency starts. Its new rate is in force by the answer, but for a neighbour's part."""
         bodies.check_query(request, "holder")
         wishes = (await bodies.read(request, Wishes)).model_dump(exclude_none=True)
-        lending.signal(key := key_of(device), True, holder, wishes=wishes)
+        if not lending.signal(key := key_of(device), True, holder, wishes=wishes):
+            raise HTTPException(409, f"{lending.roster.why_ignored(key, holder)} DELETE it first.")
         return await shown(key)
 
     @app.delete("/v1/emergencies/{device:path}", responses=problems(404, 422))

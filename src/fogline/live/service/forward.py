@@ -47,7 +47,7 @@ class Relay(Response, Carrier):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send, desk = send, self._desk
-        with desk.admitted() as hold:
+        with desk.admitted(self._job, self._request) as hold:
             self._rest, self._head = bodies.chunks(self._request, desk.limits.max_body), b""
             async for chunk in self._rest:
                 hold(len(chunk))

@@ -13,7 +13,8 @@ _COUNTS = {
     "signals": "Signals that were read",
     "unreadable": "Messages that could not be read",
     "emergencies": "Emergencies that began",
-    "expired": "Emergencies that reached max_duration",
+    "expired": "Holders of an emergency that reached max_duration",
+    "ignored": "Signals from a holder that is past max_duration",
     "rate_changes": "Changes of a device's rate",
 }
 

@@ -10,13 +10,14 @@ from fastapi import HTTPException
 
 from fogline.compiled.functions import on_compiling
 from fogline.errors import InputError, quote, suggest
+from fogline.files import noting_inputs
 from fogline.live.lending.half import Lending
 from fogline.live.lending.running import Connections, connected
 from fogline.live.placing.half import Placing
 from fogline.live.placing.members import Way
 from fogline.live.service.desk import Desk
 from fogline.live.service.functions import load_functions
-from fogline.live.state import State
+from fogline.live.state import State, replaced_in
 from fogline.scenario.loading import Source, load_scenario
 from fogline.scenario.schema import Scenario
 from fogline.study.entrants import Entrant, Named, entrants
@@ -77,8 +78,10 @@ class Parts:
 
 
 @asynccontextmanager
-async def running(options: Options, port: int) -> AsyncIterator[Parts]:
-    scenario = load_scenario(options.scenario, options.changes, live=True)
+async def running(options: Options, port: int, connections: int) -> AsyncIterator[Parts]:
+    """`connections` is how many clients the process has files for."""
+    with noting_inputs(replaced_in(None if options.dry_run else options.state)):
+        scenario = load_scenario(options.scenario, options.changes, live=True)
     functions = load_functions(scenario)
     uses_dask = bool(functions or scenario.serve.scheduler)
     halves = ["placement"] * bool(scenario.machines or uses_dask) + ["lending"] * bool(
@@ -97,6 +100,7 @@ async def running(options: Options, port: int) -> AsyncIterator[Parts]:
         state = stack.enter_context(closing(State(None if options.dry_run else options.state)))
         starting = stack.enter_context(ExitStack())
         starting.enter_context(on_compiling(say_compiling))
+        starting.enter_context(state.restoring())
         parts = Parts(options, scenario, state, policies, functions)
         if "lending" in policies:
             parts.lending = Lending(
@@ -108,7 +112,7 @@ async def running(options: Options, port: int) -> AsyncIterator[Parts]:
         if "placement" in policies:
             placing = Placing(scenario, policies["placement"], state, options.dry_run)
             await stack.enter_async_context(placing.running(uses_dask))
-            parts.desk = Desk(placing, parts.deadline_of if parts.lending else None)
+            parts.desk = Desk(placing, parts.deadline_of if parts.lending else None, connections)
             placing.dispatcher.background.start(parts.desk.expire())
             if parts.lending and (kind := scenario.serve.wake_for) is not None:
                 way = Way.FORWARD if placing.placer.could_take(Way.FORWARD, kind) else Way.ADVICE

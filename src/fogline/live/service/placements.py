@@ -89,8 +89,8 @@ def add_placements(app: FastAPI, desk: Desk, functions: Mapping[str, Callable[..
         from fogline.live.placing.worker import Call  # Dask, which only a function needs
 
         bodies.declared_size(request, desk.limits.max_body)
-        desk.job(Way.DASK, kind, 0, device)  # refuses before the upload what it would after
-        with desk.admitted() as hold:
+        early = desk.job(Way.DASK, kind, 0, device)  # refuses before the upload what it would after
+        with desk.admitted(early, request) as hold:
             parts = []
             async for chunk in bodies.chunks(request, desk.limits.max_body):
                 hold(len(chunk))

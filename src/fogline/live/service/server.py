@@ -15,6 +15,7 @@ import uvicorn
 from fogline.errors import InputError, quote
 from fogline.live.background import Background
 from fogline.live.service.app import new_app
+from fogline.live.service.clients import Clients, most_connections
 from fogline.live.service.guard import Guard, is_loopback
 from fogline.live.service.parts import Options, Parts, running
 
@@ -35,6 +36,18 @@ class Address:
 
 
 class _Server(uvicorn.Server):
+    """uvicorn speaks HTTP, on the connections that `Clients` accepts."""
+
+    async def serve_on(self, listener: socket.socket, clients: Clients) -> None:
+        self._listener, self._clients, config = listener, clients, self.config
+        shared = {"config": config, "server_state": self.server_state}
+        clients.accept(listener, config.http_protocol_class, config.ssl, **shared)
+        await self.serve([])
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._clients.stop()
+        await super().shutdown([self._listener])
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn would raise the signal again, before the interface is restored."""
@@ -79,7 +92,7 @@ async def _run(
 ) -> None:
     server, port, background = _Server(config), listener.getsockname()[1], Background()
     loop, main = asyncio.get_running_loop(), asyncio.current_task()
-    is_serving = False
+    is_serving, most = False, most_connections()
 
     def stop() -> None:
         server.force_exit, server.should_exit = server.should_exit, True
@@ -89,8 +102,8 @@ async def _run(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
     with suppress(asyncio.CancelledError):
-        async with running(options, port) as parts:
-            config.app = Guard(new_app(parts), options.token)
+        async with running(options, port, most) as parts:
+            clients = config.app = Clients(Guard(new_app(parts), options.token), most)
             try:
                 config.load()
             except OSError as error:
@@ -110,7 +123,7 @@ async def _run(
             try:
                 if companion:
                     background.start(_accompany(companion(parts, url), server))
-                await server.serve([listener])
+                await server.serve_on(listener, clients)
             finally:
                 await background.stop()
 

@@ -81,7 +81,7 @@ def cooperation(seeds: list[int], overrides: dict[str, Any], runner: Runner) -> 
         ]
         for policy in (*_READINGS, "lowest-first", "adaptive")
     ]
-    drawn = []
+    drawn, decay = [], alarms[cases[0]].scenario.lending.learning.epsilon_decay
     for title, number, steps in ((3, 3, 2500), (4, 3, 100), (5, 5, 200), (6, 6, 200)):
         table = pl.concat(
             pl.DataFrame(
@@ -128,8 +128,8 @@ def cooperation(seeds: list[int], overrides: dict[str, Any], runner: Runner) -> 
             ),
             Section(
                 "Figures 3 to 6",
-                "As written, the learner keeps exploring with ε = n^-0.015. Greedy is the policy that it"
-                " would follow at each step without exploring.",
+                f"As written, the learner keeps exploring with ε = n^-{decay:g}. Greedy is the policy"
+                " that it would follow at each step without exploring.",
                 charts=drawn,
             ),
         ],

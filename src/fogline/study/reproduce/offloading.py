@@ -18,7 +18,7 @@ from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
 from fogline.report.page import Chart, Section, summary_section
 from fogline.report.placement import learning
-from fogline.results.figures import mean_by, number
+from fogline.results.figures import mean_by
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import BUILT_IN, load_scenario
@@ -26,6 +26,7 @@ from fogline.study.entrants import Entrant, entrants
 from fogline.study.jobs import Job, Runner
 from fogline.study.placement import PlacementStudy, Run, curve_table
 from fogline.study.reproduce.claims import Claim, Reproduction
+from fogline.units import number
 
 BETAS = (0.1, 0.3, 0.5, 0.7, 0.9)
 _LEARNERS = ("dqn", "tlrl", "q-table")

@@ -16,8 +16,9 @@ import polars as pl
 from fogline import __version__
 from fogline.compiled.slices import Progress
 from fogline.errors import InputError
-from fogline.files import check_writable, whole_files
+from fogline.files import noting_inputs
 from fogline.report import sweep as sweep_report
+from fogline.report.folder import check_folder, replacing_results
 from fogline.report.html import render
 from fogline.report.page import Page
 from fogline.report.shown import Shown
@@ -26,8 +27,9 @@ from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario, plain_values
 from fogline.scenario.placement import Placement
 from fogline.scenario.serving import is_secret, without_secrets
-from fogline.study.comparison import STUDIES, inert, open_studies, seed_list
+from fogline.study.comparison import STUDIES, inert, open_studies, readings_of, seed_list
 from fogline.study.entrants import Named
+from fogline.study.half import announce
 from fogline.study.jobs import Job, Runner
 from fogline.study.placement import missed_target
 from fogline.study.sweep.cluster import run_on_cluster
@@ -45,6 +47,9 @@ class Sweep(Shown):
     about: dict[str, Any]
     """What made it: the scenario, the grid, the seeds and fogline's version."""
     notes: list[str]
+    readings: list[str]
+    """What each file was read as: a count, a span and some means."""
+    inputs: frozenset[Path] = frozenset()
 
     @property
     def summary(self) -> pl.DataFrame:
@@ -58,17 +63,19 @@ class Sweep(Shown):
 
     def page(self) -> Page:
         sections = sweep_report.sections(self.runs, list(self.about["grid"]))
-        return Page(
-            f"sweep of {Path(self.about['scenario']).name}", sections, self.notes, self.about
-        )
+        title = f"sweep of {Path(self.about['scenario']).name}"
+        return Page(title, sections, self.notes, self.about, self.readings)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write sweep.parquet, summary.csv and report.html."""
-        paths = (Path(folder, name) for name in ("sweep.parquet", "summary.csv", "report.html"))
-        with whole_files(*paths) as (table, summary, report), table.open("wb") as file:
+        names, page = ("sweep.parquet", "summary.csv", "report.html"), self.page()
+        with (
+            replacing_results(Path(folder), "sweep", names, page, self.inputs) as drafts,
+            drafts[0].open("wb") as file,
+        ):
             self.runs.write_parquet(file, metadata={"fogline": json.dumps(self.about)})
-            summary.write_bytes(inert(self.summary).write_csv().encode())
-            report.write_bytes(render(self.page()).encode())
+            drafts[1].write_bytes(inert(self.summary).write_csv().encode())
+            drafts[2].write_bytes(render(page).encode())
 
 
 def sweep(
@@ -109,9 +116,9 @@ def sweep(
         raise InputError(
             f"Vary at least one key, over at most {MAX_RUNS:,} points and seeds in all."
         )
-    if out is not None:
-        check_writable(Path(out, "sweep.parquet"))
-    plan, files, notes, is_serial = _plan(scenario, values, set or {}, policies, chosen_seeds)
+    with noting_inputs([] if out is None else check_folder(Path(out), "sweep")) as inputs:
+        planned = _plan(scenario, values, set or {}, policies, chosen_seeds)
+    plan, files = planned.units, planned.files
     journal = Journal(None if out is None else Path(out, "finished.jsonl"))
     todo = list({unit.key: unit for _, unit in plan if unit.key not in journal.runs}.values())
     if reused := sum(unit.key in journal.runs for _, unit in plan):
@@ -121,7 +128,7 @@ def sweep(
     jobs = [Job(partial(_run_here, unit, files, journal), 1) for unit in todo]
     if scheduler and todo:
         jobs = [Job(partial(run_on_cluster, scheduler, todo, files, journal.add), len(todo))]
-    Runner(1 if is_serial else threads, progress).run("Sweeping", jobs)
+    Runner(1 if planned.is_serial else threads, progress).run("Sweeping", jobs)
 
     rows = [
         {"decision": u.decision, "policy": u.entrant.label, "seed": u.seed, **journal.runs[u.key]}
@@ -140,10 +147,19 @@ def sweep(
     late = _overload_notes(runs, list(values)) + _target_notes(plan, journal)
     for note in late:
         _log.warning(note)
-    result = Sweep(runs, about, notes + late)
+    result = Sweep(runs, about, planned.notes + late, planned.readings, frozenset(inputs))
     if out is not None:
         result.save(out)
     return result
+
+
+@dataclass(frozen=True)
+class _Plan:
+    units: list[tuple[dict[str, Any], Unit]]  # each with its point
+    files: Files
+    notes: list[str]
+    readings: list[str]
+    is_serial: bool
 
 
 def _plan(
@@ -152,7 +168,7 @@ def _plan(
     fixed: Mapping[str, Any],
     policies: Any,
     seeds: list[int],
-) -> tuple[list[tuple[dict[str, Any], Unit]], Files, list[str], bool]:
+) -> _Plan:
     """Every point is checked, and its files are read, before any runs."""
     points = [dict(zip(values, each, strict=True)) for each in product(*values.values())]
     loaded, packer = [load_scenario(scenario, {**fixed, **point}) for point in points], Packer()
@@ -160,11 +176,15 @@ def _plan(
     notes = dict.fromkeys(note for study in studies for note in study.notes)
     # Settings cannot make a file unreadable, so points that differ only in those are read once.
     distinct = {json.dumps(each.document | {"placement": 0, "lending": 0}): each for each in loaded}
+    readings = readings_of(studies)
     for each in list(distinct.values())[1:]:
         inputs = read_inputs(each)
-        for note in (
-            note for half in fields for note in STUDIES[half](inputs, logging.DEBUG).notes
-        ):
+        others = [STUDIES[half](inputs, logging.DEBUG) for half in fields]
+        for other in others:
+            other.note_seen_before(fields[other.decision])
+        announce(new := [line for line in readings_of(others) if line not in readings])
+        readings += new
+        for note in (note for other in others for note in other.notes):
             if note not in notes:
                 _log.warning(note)
                 notes[note] = None
@@ -175,7 +195,7 @@ def _plan(
         for entrant in field
         for seed in seeds
     ]
-    return plan, packer.files, list(notes), is_serial
+    return _Plan(plan, packer.files, list(notes), readings, is_serial)
 
 
 def _run_here(unit: Unit, files: Files, journal: Journal, progress: Progress) -> None:

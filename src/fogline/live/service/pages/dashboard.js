@@ -141,7 +141,9 @@ $("devices").addEventListener("click", async ({ target }) => {
   if (!target.matches("button")) return;
   const path = `v1/emergencies/${encodeURIComponent(target.parentElement.dataset.key)}?holder=drill`;
   try {
-    const answer = await call(path, target.dataset.method);
+    const method = target.dataset.method;
+    if (method === "PUT") await call(path, "DELETE"); // an earlier drill whose time ran out
+    const answer = await call(path, method);
     refusal = answer.ok ? "" : (await answer.json()).detail;
   } catch {
     refusal = "The drill did not reach the service.";
