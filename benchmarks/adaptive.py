@@ -1,6 +1,9 @@
 """`adaptive` against every other placement policy, on seeds and traces that it was not tuned on.
 
 Usage: python benchmarks/adaptive.py [SCENARIO ...]
+
+All run at the default `beta`, and are judged by one score: the mean delay, plus that `beta`'s price
+times the machine-seconds for each task. The learners get their whole training.
 """
 
 import logging
@@ -14,49 +17,51 @@ import polars as pl
 from common import print_table
 
 import fogline
-from fogline.study.entrants import names
+from fogline.placement.policies.adaptive.policy import price_of
+from fogline.scenario.placement import Placement
 
-BETAS = (0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)
-RIVALS = [name for name in names("placement") if name != "adaptive"]
-PRODUCTION = ["least-allocated", "most-allocated", "hybrid", "power-of-two", "peak-ewma"]
+PRICE = price_of(Placement().beta)
 
 
-def figures(scenario, policies, seeds=2, **changes):
+def figures(scenario, policies="all", seeds=2, **changes):
     results = fogline.compare(scenario, policies, seeds=seeds, set=changes).placement
+    awake = PRICE * 3600 * pl.col("machine_hours") / results.count
     return results.summary.select(
-        "policy", "mean_delay", "machine_hours", floor=results.floor, load=results.load
+        "policy",
+        "mean_delay",
+        "machine_hours",
+        score=pl.col("mean_delay") + awake,
+        floor=results.floor,
+        load=results.load,
     )
 
 
-def front(scenario, seeds=2, **changes):
-    return pl.concat(
-        figures(scenario, "adaptive", seeds, **changes, **{"placement.beta": beta})
-        for beta in BETAS
-    )
+def against_the_best(rows):
+    """`adaptive`'s row, that of the rival with the best score, and how their scores compare."""
+    ours = rows.filter(policy="adaptive").row(0, named=True)
+    rival = rows.filter(pl.col("policy") != "adaptive").sort("score").row(0, named=True)
+    return ours, rival, f"{ours['score'] / rival['score'] - 1:+.1%}"
 
 
-def on_a_trace(path):
-    rows = figures(path, ["adaptive", "earliest-finish", *PRODUCTION], 5)
-    ours, earliest, rest = rows[0], rows[1], rows[2:]
-    cells = [
-        f"{each['mean_delay'].min():.1f} s, {each['machine_hours'].min():.1f} h"
-        for each in (ours, earliest, rest)
-    ]
-    above = (ours["mean_delay"] - ours["floor"])[0] / (rest["mean_delay"] - rest["floor"]).min()
-    hours = ours["machine_hours"][0] / rest["machine_hours"].min()
-    busy = {"tasks.speedup": 25}
-    best, theirs = front(path, 1, **busy), figures(path, "earliest-finish", 1, **busy)
-    cut = (
-        1 - (best["mean_delay"] - best["floor"]).min() / (theirs["mean_delay"] - theirs["floor"])[0]
+def both(row):
+    return f"{row['mean_delay']:,.1f} s, {row['machine_hours']:,.1f} h"
+
+
+def on_a_scenario(path):
+    rows = figures(path, seeds=5)
+    ours, rival, gap = against_the_best(rows)
+    quickest = rows.sort("mean_delay").row(0, named=True)
+    others = (f"{each['policy']}: {both(each)}" for each in (rival, quickest))
+    return [Path(path).name, f"{ours['floor']:,.1f} s", both(ours), *others, gap]
+
+
+def shortlist(path):
+    """What scoring only a shortlist costs, where the fleet is large enough for one."""
+    short, full = (
+        figures(path, "adaptive", 5, **changes).row(0, named=True)
+        for changes in ({}, {"placement.full_scan_up_to": 100_000})
     )
-    return [
-        Path(path).name,
-        f"{ours['floor'][0]:.1f} s",
-        *cells,
-        f"{above:.0%}",
-        f"{hours:.0%}",
-        f"{cut:.0%}",
-    ]
+    return [[Path(path).name, both(short), both(full)]] * (short != full)
 
 
 def fleets(folder):
@@ -96,23 +101,8 @@ def grid_cell(name, site, sigma, load):
     ]
     scenario = site | {"tasks": {"rate": 0.01, "count": 20_000, "kinds": kinds}}
     scenario["tasks"]["rate"] *= load / figures(scenario, "random")["load"][0]
-    ours, rivals = (
-        front(scenario),
-        figures(scenario, RIVALS, **{"placement.learning.train_tasks": 5000}),
-    )
-    lost = []
-    for rival, delay, hours in rivals.select("policy", "mean_delay", "machine_hours").rows():
-        worse = ours.select(
-            pl.max_horizontal(pl.col("mean_delay") / delay, pl.col("machine_hours") / hours).min()
-        ).item()
-        lost += [f"{rival} {worse - 1:.1%}"] * (worse > 1)
-    return [
-        name,
-        str(sigma),
-        f"{load:.0%}",
-        f"{len(RIVALS) - len(lost)} of {len(RIVALS)}",
-        ", ".join(lost),
-    ]
+    _, rival, gap = against_the_best(figures(scenario))
+    return [name, str(sigma), f"{load:.0%}", rival["policy"], gap]
 
 
 def after_a_change(link, before, after):
@@ -154,17 +144,10 @@ def after_a_change(link, before, after):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    headers = [
-        "",
-        "floor",
-        "adaptive",
-        "earliest-finish",
-        "best of the five",
-        "delay above floor",
-        "hours",
-        "cut at 25x",
-    ]
-    print_table("Real traces", headers, map(on_a_trace, sys.argv[1:]))
+    headers = ["", "floor", "adaptive", "best score", "least delay", "score against the best"]
+    print_table("Given scenarios", headers, map(on_a_scenario, sys.argv[1:]))
+    rows = [row for path in sys.argv[1:] for row in shortlist(path)]
+    print_table("Large fleets", ["", "shortlist", "full scan"], rows)
     rows = [
         after_a_change(link, *rates)
         for link in ("shared", "reserved")
@@ -174,6 +157,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         cells = product(fleets(scratch).items(), (0, 1.2), (0.1, 0.5, 0.9))
         rows = [grid_cell(*fleet, sigma, load) for fleet, sigma, load in cells]
-    print_table(
-        "The grid", ["fleet", "sigma", "load", "no worse than", "losses, at the nearest beta"], rows
-    )
+    print_table("The grid", ["fleet", "sigma", "load", "best rival", "score against it"], rows)

@@ -92,6 +92,16 @@ def growth(name, small, large):
     ]
 
 
+def crowd(devices):
+    """One fragment that is always short, in which each device has an emergency a minute."""
+    scenario = {
+        "devices": [{"count": devices, "rate": "1 Mbit/s", "extra": "3 Mbit/s"}],
+        "emergencies": {"rate": "1/min", "duration": "20 min"},
+    }
+    _, play = player(load_alarms(load_scenario(scenario)), "adaptive")
+    return play()["rate_changes"], play
+
+
 def peak_memory():
     fogline.compare("factory", "q-learning", seeds=1)  # compiling takes memory of its own
     script = "import fogline, lending; fogline.compare(lending.ring(1000, 500_000), 'q-learning', seeds=1)"
@@ -116,3 +126,8 @@ if __name__ == "__main__":
     cities = [load_alarms(load_scenario(ring(count, 1_500_000))) for count in (10, 1000)]
     rows = [growth(name, *cities) for name in ("lowest-first", "q-learning", "adaptive")]
     print_table("Time for each event", ["", "10 fragments", "1,000 fragments", "ratio"], rows)
+    rates = race({count: crowd(count) for count in (250, 500, 1000)}, 3)
+    rows = [
+        [f"{n:,}", f"{1e9 / rate:.0f} ns", f"{rates[250] / rate:.2f}x"] for n, rate in rates.items()
+    ]
+    print_table("adaptive in one short fragment", ["devices", "each rate change", "ratio"], rows)

@@ -25,8 +25,7 @@ def afresh_changes(city, events):
     """Rate changes if each instant is solved from nothing, with lenders taken two ways.
 
     Packed takes as few equal lenders as it can. Spread has equal lenders give equally, as a
-    max-min fair solver would. Last comes the number that the rules force on any policy: each
-    borrower whose share changes, and as few lenders as can move what their class must.
+    max-min fair solver would.
     """
     adaptive, rng = HEURISTICS["adaptive"], np.random.default_rng(0)
     rows, extra, urgency = (
@@ -35,9 +34,7 @@ def afresh_changes(city, events):
         city.priority.copy(),
     )
     peers = np.unique(np.stack([city.fragment, city.priority]), axis=1, return_inverse=True)[1]
-    before, changes = (city.rate, city.rate), np.zeros(3)
-    largest, lent, borrowed = np.ones(peers.max() + 1), 0, 0
-    np.maximum.at(largest, peers, (city.rate - city.floor) * city.lends)
+    before, changes = (city.rate, city.rate), np.zeros(2)
     for instant in np.split(rows, np.flatnonzero(np.diff(rows["time"])) + 1):
         extra[instant["subject"]], urgency[instant["subject"]] = (
             instant["extra"],
@@ -59,14 +56,8 @@ def afresh_changes(city, events):
             devices["shown"].copy(),
             (city.rate + devices["borrowed"] - share[peers] * able).round(),
         )
-        moved = abs(np.bincount(peers, devices["lent"]) - lent)
-        forced = np.ceil(moved / largest).sum() + (devices["borrowed"] != borrowed).sum()
-        changes += [*((a != b).sum() for a, b in zip(now, before, strict=True)), forced]
-        before, lent, borrowed = (
-            now,
-            np.bincount(peers, devices["lent"]),
-            devices["borrowed"].copy(),
-        )
+        changes += [(a != b).sum() for a, b in zip(now, before, strict=True)]
+        before = now
     return changes
 
 
@@ -97,7 +88,7 @@ if __name__ == "__main__":
         "optimum",
         "adaptive, isolated",
     ]
-    headers += ["its rate changes", "afresh, packed", "afresh, spread", "forced"]
+    headers += ["its rate changes", "afresh, packed", "afresh, spread"]
     print_table(
         "Unmet need, and rate changes", headers, map(measure, [*sys.argv[1:], "factory", "storm"])
     )

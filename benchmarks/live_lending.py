@@ -19,9 +19,10 @@ from common import print_table
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from lab import Lab, until
 from services import TOKEN, Listener, Mosquitto, Service
-from traffic import FIRST_DEVICE, Traffic, Witness
+from traffic import FIRST_DEVICE, SINK_PORT, Traffic, Witness
 
-CLOUD = "10.9.2.2"
+CLOUD, CLIP_PORT = "10.9.2.2", 5002
+CLIP_CLASS = "Fixed: floors, and a class for clips, by their port"
 
 
 def address(number):
@@ -38,7 +39,7 @@ def router(cameras):
         for number in range(cameras):
             lab.run("cams", f"ip addr add {address(number)}/24 dev to-hub")
         Mosquitto(1883, CLOUD, start=partial(lab.start, "cloud"))
-        with Traffic(lab, "cloud") as traffic:
+        with Traffic(lab, "cloud", (SINK_PORT, CLIP_PORT)) as traffic:
             for number in range(cameras):
                 traffic.flow(str(number), "cams", CLOUD, source=(address(number), 0))
             yield lab, traffic
@@ -106,13 +107,14 @@ def cameras(size=2_000_000):
             "Fixed: equal rates, ceil, prio": lambda n: (2_000_000, n),
             "Fixed: floors, ceil, prio": lambda n: (floor, n),
             "Fixed: floors, ceil, one prio": lambda n: (floor, 0),
+            CLIP_CLASS: lambda n: (floor, 1),
         },
     )
     rows = []
     for name in ("fogline", *fixed):
         with router(8) as (lab, traffic):
             if name in fixed:
-                fix_rules(lab, fixed[name])
+                fix_rules(lab, fixed[name], 16_000_000 - 8 * floor if name == CLIP_CLASS else 0)
             else:
                 devices = {
                     "name": "cam",
@@ -136,11 +138,10 @@ def cameras(size=2_000_000):
                     traffic.stop(str(number))
                     before, sent = traffic.received(), class_bytes(lab)
                     client.send(topic, "ALERT", waits=False)
-                    times.append(traffic.clip(size, "cams", CLOUD, source=source))
+                    times.append(traffic.clip(size, "cams", CLOUD, CLIP_PORT, source=source))
                     delivered = min(delivered, *traffic.rates_since(before).values())
-                    least = min(
-                        least, 8 * (class_bytes(lab) - sent).min() / (time.monotonic() - before[1])
-                    )
+                    others = np.delete(class_bytes(lab) - sent, number)
+                    least = min(least, 8 * others.min() / (time.monotonic() - before[1]))
                     client.send(topic, "NONE", waits=False)
                     traffic.flow(str(number), "cams", CLOUD, source=source)
             rows.append(
@@ -166,20 +167,33 @@ def class_bytes(lab):
     return np.array([int(sent) for _, sent in sorted(found)])
 
 
-def fix_rules(lab, rule):
+def fix_rules(lab, rule, clip_rate):
     tc = "tc {} add dev to-cloud {}".format
     lab.run(
         "hub",
         tc("qdisc", "root handle 1: htb"),
         tc("class", "parent 1: classid 1:1 htb rate 16mbit quantum 1514"),
     )
+    if clip_rate:
+        lab.run(
+            "hub",
+            tc("class", f"parent 1:1 classid 1:2 htb rate {clip_rate}bit ceil 16mbit prio 0"),
+            tc("qdisc", "parent 1:2 bfifo limit 70000"),
+            tc(
+                "filter",
+                f"parent 1: protocol ip prio 1 u32 match ip dport {CLIP_PORT} 0xffff flowid 1:2",
+            ),
+        )
     for number in range(8):
         (rate, prio), name = rule(number), f"1:{10 + number}"
         lab.run(
             "hub",
             tc("class", f"parent 1:1 classid {name} htb rate {rate}bit ceil 16mbit prio {prio}"),
             tc("qdisc", f"parent {name} bfifo limit 70000"),
-            tc("filter", f"parent 1: protocol ip u32 match ip src {address(number)} flowid {name}"),
+            tc(
+                "filter",
+                f"parent 1: protocol ip prio 2 u32 match ip src {address(number)} flowid {name}",
+            ),
         )
 
 

@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from lab import Lab, set_rate
 
 LINKS = [10e6, 8e6, 4e6, 2e6, 1e6, 0.5e6]
-AT_ONCE = 3  # labs; the idle workers of more would fill two cores
+AT_ONCE = 4  # labs; the idle workers of more would fill two cores
 RUNTIME, IDLE_TIMEOUT = 0.4, 10.0
 
 
@@ -170,10 +170,11 @@ def side_by_side(title, contenders, **arguments):
 
 def main(parts):
     both = {"fogline": "fogline", "Dask": "dask"}
+    names = [f"w{number}" for number in range(1, len(LINKS) + 1)]
+    best = {f"Dask on its {count} best workers": names[:count] for count in (2, 3)}
     for seed in (21, 22, 23) if "uneven" in parts else ():
-        side_by_side(f"Uneven links, seed {seed}", both, seed=seed, phases=[(150, 2)])
+        side_by_side(f"Uneven links, seed {seed}", both | best, seed=seed, phases=[(150, 2)])
     if "changing" in parts:
-        names = [f"w{number}" for number in range(1, len(LINKS) + 1)]
         subsets = [names[:2], names[:3], names[1:3], names[1:4]]
         fixed = {f"Dask on {' '.join(each)}": each for each in subsets}
         phases = [(40, 0.7), (40, 1.5), (40, 2.5), (40, 1.5), (40, 0.7)]

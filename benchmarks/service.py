@@ -1,4 +1,4 @@
-"""Requests a second through `fogline serve`, against an empty route of the same server. Needs wrk."""
+"""Requests a second through `fogline serve`. Needs wrk."""
 
 import re
 import subprocess
@@ -14,7 +14,6 @@ from services import Service
 
 # Every placement is left open, which is the worst case for the queues.
 CALLS = {
-    "GET /healthz": "",
     "POST /v1/placements": '{"kind": "detect", "size": 500000}',
     "PUT /v1/emergencies/cam-1": "",
 }
@@ -45,5 +44,5 @@ for count in (24, 1000):
         finally:
             service.close()
     best = list(map(max, *rounds))
-    rows.append([f"{count:,}", *(f"{each:,.0f} ({each / best[0]:.0%})" for each in best)])
+    rows.append([f"{count:,}", *(f"{each:,.0f}" for each in best)])
 print_table("Requests a second", ["Machines and devices", *CALLS], rows)

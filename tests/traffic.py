@@ -50,9 +50,9 @@ class Traffic:
         sender.shutdown(socket.SHUT_RDWR)
         sender.close()
 
-    def clip(self, size, host, address, **options):
+    def clip(self, size, host, address, port=SINK_PORT, **options):
         """The seconds until all of it has arrived."""
-        began, sender = time.monotonic(), self._open("clip", host, (address, SINK_PORT), options)
+        began, sender = time.monotonic(), self._open("clip", host, (address, port), options)
         sender.settimeout(300)
         sender.sendall(bytes(size))
         sender.shutdown(socket.SHUT_WR)

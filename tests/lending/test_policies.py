@@ -1,9 +1,15 @@
 """Small cities, worked out by hand. Rates are in Mbit/s."""
 
+import numpy as np
 import polars as pl
 import pytest
 
 import fogline
+from fogline.lending.policies.base import HEURISTICS
+from fogline.lending.simulation import Simulation
+from fogline.scenario.emergencies import load_alarms
+from fogline.scenario.loading import load_scenario
+from fogline.study import entrants  # noqa: F401 (registers the policies)
 
 
 def device(name, priority=1, rate=4, **more):
@@ -227,3 +233,23 @@ def test_the_papers_claims_fail_as_written_and_hold_in_part_when_greedy():
 def test_the_default_city_gives_single_helper_policies_a_fair_chance(policy):
     """Were every need larger than any one lender's spare rate, they could lend nothing."""
     assert fogline.compare("city", policy, seeds=1).lending.summary["unmet"][0] < 0.3
+
+
+def test_a_crowd_in_a_shortage_shares_evenly_on_few_loans():
+    """An event visits every standing loan, so their count must not grow as borrowers × lenders."""
+    devices = [{"count": 300, "rate": "1 Mbit/s", "extra": "3 Mbit/s"}]
+    scenario = {"devices": devices, "emergencies": {"rate": "1/min", "duration": "5 min"}}
+    alarms = load_alarms(load_scenario(scenario))
+    policy, events = HEURISTICS["adaptive"], alarms.events(0)
+    run = Simulation(
+        alarms.city, events, policy, policy.new_state(alarms.city), np.random.default_rng(0)
+    )
+    rows, crowded = run.ledger.devices, 0
+    for _ in range(len(events.rows) * 3 // 4):
+        run.step()
+        if rows["need"].any():
+            crowded += 1
+            assert np.ptp(rows["borrowed"][rows["place"] >= 0]) <= 1
+            assert not run.ledger.spare.any()
+    assert crowded > 500
+    assert run.ledger.loans_used < 6 * 300

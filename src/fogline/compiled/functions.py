@@ -95,7 +95,6 @@ def _cached(compiled: Any) -> Any:
 def kernel(function: _F) -> _F:
     """Compile a function that Python calls, on its first call."""
     options = {
-        "cache": can_cache(),
         "nogil": True,
         "error_model": "numpy",
         "no_cfunc_wrapper": True,

@@ -9,11 +9,14 @@ import numpy as np
 from fogline.compiled.functions import Hook, helper, routine
 from fogline.compiled.structs import rows
 from fogline.lending.books import NEIGHBOURS, NONE, Ledger
-from fogline.lending.ledger import may_use, recall
+from fogline.lending.ledger import may_use, rate_of, recall
 from fogline.lending.policies.base import HEURISTICS, Policy
-from fogline.lending.policies.lenders import NO_COST, cost_of, draw, least_cost, spare_under
+from fogline.lending.policies.lenders import NO_COST, borrow, cost_of, draw, least_cost, spare_under
 from fogline.lending.policies.sharing import Claim, Claims, gather, share_out
 from fogline.scenario.city import City
+
+_CROWD = 32  # borrowers in one shortage, past which finding the best lender for each costs too much
+_SPLINTERS = 3  # loans for each borrower and lender, past which a crowd's are made afresh
 
 
 def ask(ledger: Ledger, device: int, claims: Claims) -> int:
@@ -47,14 +50,54 @@ def _mend(ledger: Ledger, fragment: int, is_direct: bool, claims: Claims) -> Non
         supply = gather(claims, ledger, fragment, is_direct)
     # Evening out with guests beyond the event's neighbours would ripple through the whole city.
     share_out(claims, ledger, supply)
+    is_crowd = own > _CROWD
+    starts_afresh = is_crowd and _is_splintered(ledger, fragment)
     for at in range(claims.count):
         claim = claims.rows[at]
-        _give_back(
-            ledger, fragment, claim.device, ledger.devices[claim.device].borrowed - claim.share
-        )
+        kept = 0 if starts_afresh and at < own else claim.share
+        _give_back(ledger, fragment, claim.device, ledger.devices[claim.device].borrowed - kept)
+    if is_crowd:
+        _pour(ledger, fragment, claims)
+        return
     for at in range(own):
         lacks = claims.rows[at].share - ledger.devices[claims.rows[at].device].borrowed
         draw(ledger, claims.rows[at].device, lacks, lacks, NO_COST)
+
+
+@helper
+def _is_splintered(ledger: Ledger, fragment: int) -> bool:
+    """Evening out gives each borrower a sliver of each lender, until every event has many to visit.
+
+    Made afresh, the same rates need no more loans than there are borrowers and lenders.
+    """
+    home, loans = ledger.fragments[fragment], 0
+    for at in range(home.first, home.first + home.emergencies):
+        number = ledger.devices[ledger.needy[at]].taken
+        while number != NONE:
+            number, loans = ledger.loans[number].next_taken, loans + 1
+    for at in range(home.shelves, home.shelves_end):
+        loans -= _SPLINTERS * (ledger.shelves[at].end - ledger.shelves[at].first)
+    return loans > _SPLINTERS * home.emergencies
+
+
+@routine
+def _pour(ledger: Ledger, fragment: int, claims: Claims) -> None:
+    """Bring a fragment's own borrowers up to their shares, in one walk over them and the lenders.
+
+    A shortage takes all that is spare, so no search for the best lender would change a rate. Where
+    some may be left for guests, what has just come back goes out first.
+    """
+    home, at = ledger.fragments[fragment], 0
+    for is_second_walk in range(claims.count == home.emergencies, 2):
+        for place in range(home.shelves, home.shelves_end):
+            for lender in range(ledger.shelves[place].first, ledger.shelves[place].end):
+                spare, device = ledger.spare[lender], ledger.devices[lender]
+                left = spare if is_second_walk else min(spare, rate_of(device) - device.shown)
+                while left > 0 and at < home.emergencies:
+                    claim = claims.rows[at]
+                    lacks = claim.share - ledger.devices[claim.device].borrowed
+                    lent = borrow(ledger, lender, claim.device, min(left, lacks))
+                    left, at = left - lent, at + (lent >= lacks or not lent)
 
 
 @routine
@@ -74,13 +117,16 @@ def _top_up(ledger: Ledger, fragment: int) -> int:
 def _move_guests_away(ledger: Ledger, fragment: int, claims: Claims) -> bool:
     """A guest with other lenders to turn to makes way, whatever its priority, and loses nothing."""
     lacking, has_moved = ledger.fragments[fragment].lacking, False
+    counted, elsewhere = NONE, 0  # the latest guest's fragment, and what that could borrow
     for at in range(ledger.fragments[fragment].emergencies, claims.count):
         claim = claims.rows[at]
-        elsewhere = spare_under(ledger, ledger.devices[claim.device].fragment, NO_COST)
+        if counted != ledger.devices[claim.device].fragment:
+            counted = ledger.devices[claim.device].fragment
+            elsewhere = spare_under(ledger, counted, NO_COST)
         amount = min(min(lacking, claim.most - claim.least), elsewhere)
         if amount > 0:
             _give_back(ledger, fragment, claim.device, amount)
-            lacking, has_moved = _top_up(ledger, fragment), True
+            lacking, has_moved, counted = _top_up(ledger, fragment), True, NONE
             draw(ledger, claim.device, amount, amount, NO_COST)
     return has_moved
 

@@ -46,13 +46,22 @@ def draw(ledger: Ledger, borrower: int, amount: int, in_all: int, under: int) ->
         lender = _least_disturbed(ledger, fragment, cost, in_all - found)
         risen = rate_of(ledger.devices[lender]) - ledger.devices[lender].shown
         wanted = amount - found
-        lent = lend(ledger, lender, borrower, min(wanted, risen) if risen > 0 else wanted)
+        lent = borrow(ledger, lender, borrower, min(wanted, risen) if risen > 0 else wanted)
         if not lent:
             break
         found += lent
+    return found
+
+
+@helper
+def borrow(ledger: Ledger, lender: int, borrower: int, amount: int) -> int:
+    """As `lend`, with a note of how dear the loan is."""
+    lent, fragment = lend(ledger, lender, borrower, amount), ledger.devices[borrower].fragment
+    if lent:
+        cost = cost_of(ledger, fragment, lender)
         ledger.dearest[borrower] = max(ledger.dearest[borrower], cost)
         ledger.fragments[fragment].dearest = max(ledger.fragments[fragment].dearest, cost)
-    return found
+    return lent
 
 
 @routine
