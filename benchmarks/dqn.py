@@ -91,7 +91,7 @@ if __name__ == "__main__":
     study = PlacementStudy(read_inputs(load_scenario("offloading-paper")))
     rates = race(
         {
-            "fogline": (STEPS, lambda: study.train("dqn", study.site(7), 7, id, checks=False)),
+            "fogline": (STEPS, lambda: study.train("dqn", study.truth(7), 7, id, checks=False)),
             "fogline train, with its 100 greedy checks": (
                 STEPS,
                 lambda: fogline.train("offloading-paper", "dqn", seed=7),

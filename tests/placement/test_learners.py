@@ -9,7 +9,7 @@ from helpers import QUICK, run, traced
 
 import fogline
 from fogline.placement.policies.tlrl import cluster_edges
-from fogline.placement.training import settled_at
+from fogline.study.curves import settled_at
 
 LEARNERS = ["dqn", "tlrl", "q-table"]
 

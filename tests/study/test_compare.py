@@ -8,14 +8,14 @@ from helpers import QUICK, traced
 from scipy import stats
 
 import fogline
-from fogline.results.half import Results
+from fogline.results.base import Results
 from fogline.results.placement import MEAN_DELAY
 
 
 def test_every_policy_meets_the_same_tasks_and_each_seed_new_ones():
     tasks = fogline.compare("offloading-paper", seeds=2, set=QUICK, log=True).placement.tasks
     columns = ["policy", "seed", "task", "machine", "arrival", "start", "finish", "delay"]
-    assert tasks.columns == columns
+    assert tasks.columns == [*columns, "kind", "size", "device", "outcome"]
     runs = (pl.col("finish") - pl.col("start")).round(6)
     workloads = tasks.group_by("policy", "seed").agg("arrival", runs).drop("policy").unique()
     assert sorted(workloads["seed"]) == [0, 1]

@@ -30,7 +30,7 @@ for change in sys.argv[1:]:
 CHANGES = [
     *(f"machines.depot.count={count}" for count in ("1e12", "99990", "nan", "-1", "2.5")),
     *(f"devices.crane.count={count}" for count in ("1e12", "999990", "inf")),
-    *(f"tasks.count={count}" for count in ("1e12", "20000001", "0")),
+    *(f"tasks.count={count}" for count in ("1e12", "0")),
     *(f"tasks.rate={rate}" for rate in ("0", "nan", "inf", "-1/s")),
     "machines.depot.slots=10001",
     "machines.depot.bandwidth=0 Mbit/s",

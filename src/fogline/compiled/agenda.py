@@ -39,6 +39,29 @@ def new_agenda(most_pending: int) -> Agenda:
     )
 
 
+def standing(count: int) -> Agenda:
+    """An agenda whose events are the numbers under `count`, which are scheduled but never cancelled."""
+    agenda = new_agenda(count)
+    agenda.room = 1 << max(count - 1, 0).bit_length()
+    agenda.root, agenda.pending = agenda.leaves // agenda.room, count
+    return agenda
+
+
+def with_room(agenda: Agenda, most_pending: int) -> Agenda:
+    """The same events, with room for more."""
+    if most_pending < agenda.leaves:
+        return agenda
+    larger, width = new_agenda(most_pending), 1
+    larger.room, larger.pending = agenda.room, agenda.pending
+    larger.root = larger.leaves // agenda.room
+    larger.unused[: agenda.leaves], larger.subject[: agenda.leaves] = agenda.unused, agenda.subject
+    old, new = np.asarray(agenda.tree), np.asarray(larger.tree)
+    while width <= agenda.room:  # level by level
+        new[larger.root * width :][:width] = old[agenda.root * width :][:width]
+        width *= 2
+    return larger
+
+
 @helper
 def reserve(agenda: Agenda, subject: int) -> int:
     """A new event about `subject`, which does not happen until it is scheduled."""

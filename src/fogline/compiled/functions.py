@@ -28,7 +28,7 @@ from fogline.compiled.structs import numba_type
 _F = TypeVar("_F", bound=Callable[..., Any])
 _T = TypeVar("_T")
 _SOURCE_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (fogline[\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from (fogline[\w.]+) import ([\w, ]*)", re.MULTILINE)
 
 # Sums and minima may be reordered, which lets them vectorise. Infinities keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz", "nnan", "arcp", "afn"}
@@ -116,7 +116,7 @@ class Hook:
             if self._compiled is None:
                 *takes, gives = map(numba_type, get_type_hints(self.function).values())
                 options = {"error_model": "numpy"}
-                compiled = _cached(CFunc(_keyed(self.function), (takes, gives), {}, options))
+                compiled = _cached(CFunc(_keyed(self.function), (tuple(takes), gives), {}, options))
                 compiled.compile()
                 self._compiled = compiled
         return int(self._compiled.address)
@@ -212,12 +212,16 @@ def _keyed(function: _F) -> _F:
 
 
 @cache
-def _fingerprint(file: str) -> str:
-    sources, unread = {}, [Path(file)]
+def _fingerprint(start: str) -> str:
+    sources, unread = {}, [Path(start)]
     while unread:
         if (path := unread.pop()) not in sources:
             sources[path] = _source(path)
-            unread += [_file_of(module) for module in _IMPORT.findall(sources[path])]
+            for module, names in _IMPORT.findall(sources[path]):
+                unread.append(file := _file_of(module))
+                if file.name == "__init__.py":  # a package, whose names may be modules
+                    inner = (_file_of(f"{module}.{name.split()[0]}") for name in names.split(","))
+                    unread += filter(Path.is_file, inner)
     return hashlib.sha256("".join(sorted(sources.values())).encode()).hexdigest()[:12]
 
 

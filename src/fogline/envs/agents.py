@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fogline.envs import lending, placement, sides
+from fogline.envs import lending
+from fogline.envs import observations as shown
 from fogline.envs.copies import PLAYED
 from fogline.errors import InputError
 from fogline.own.definition import OwnPolicy
@@ -42,14 +43,13 @@ def agent_policy(
         return mask, action
 
     def place(fleet: Any, task: Any, is_side: bool = False) -> int:
-        task = behind(task)
-        count, each = len(fleet.slots), placement.RICH if is_rich else 2
-        if chooses_side:
-            sizes = each * count + sides.MORE, count + len(sides.SIDES)
-            return placement.allowed_from(
-                *ask(partial(sides.look, is_side=is_side), fleet, task, *sizes)
-            )
-        return placement.allowed_from(*ask(placement.look, fleet, task, each * count, count))
+        count, each = len(fleet.slots), shown.RICH if is_rich else shown.PAPER
+        sizes = (
+            each * count + shown.FOR_SIDES * chooses_side,
+            count + len(shown.SIDES) * chooses_side,
+        )
+        look = partial(shown.look, is_side=is_side)
+        return shown.allowed_from(*ask(look, fleet, behind(task), *sizes))
 
     def lend(ledger: Any, device: int) -> int:
         count, each = len(ledger.devices), lending.RICH if is_rich else lending.PAPER

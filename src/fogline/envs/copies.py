@@ -178,7 +178,7 @@ class Copies:
             rewards=np.zeros(count),
             ended=np.ones(count, bool),
             was_invalid=np.zeros(count, bool),
-            outcomes=rows(Outcome, steps * count * (self.decision == "placement")),
+            outcomes=rows(Outcome, 0),
             arenas=padded(np.zeros((count, _ARENA // 8), np.int64)).view(np.uint8),
             is_rich=self.is_rich,
             reward=self.binding.callback(self.reward_role, reward) if reward else Callback(),
@@ -190,6 +190,11 @@ class Copies:
         self._actions: list[Any] = []  # of each step, since the oldest episode began
         self._forgotten = 0  # steps before those
 
+    def make_room(self, tasks: int) -> None:
+        """For so many tasks of each copy to end in one step."""
+        if len(self.board.outcomes) < (needed := tasks * len(self._runs)):
+            self.board.outcomes = rows(Outcome, needed + needed // 4)
+
     def remember(self, actions: Any) -> None:
         self._actions.append(actions)
 
@@ -198,6 +203,7 @@ class Copies:
         run, episode = self._new_episode(copy, seed)
         self._runs[copy], self.board.episodes[copy] = (run, episode), episode.address
         self.board.rewards[copy], self.board.was_invalid[copy] = 0, False
+        self.board.outcome_count = 0
         _start(self.board, copy)
         self._began[copy] = seed, self._forgotten + len(self._actions)
         if copy == 0:  # which is often enough

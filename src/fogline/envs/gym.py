@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from fogline.envs.copies import Board, Copies, outcomes_by_copy, step_all
 from fogline.envs.lending import LendingCopies
-from fogline.envs.sides import SideCopies
+from fogline.envs.placement import PlacementCopies
 from fogline.errors import InputError
 
-_COPIES: dict[str, type[Copies]] = {"placement": SideCopies, "lending": LendingCopies}
+_COPIES: dict[str, type[Copies]] = {"placement": PlacementCopies, "lending": LendingCopies}
 Array = NDArray[Any]
 
 
@@ -44,6 +44,7 @@ class _Stepper:
 
     def _restart(self, copy: int, seed: int | None, rng: np.random.Generator) -> None:
         self._copies.start(copy, int(rng.integers(2**32, 2**62)) if seed is None else seed)
+        self._outcomes = np.asarray(self._board.outcomes)
 
     def _step(self, actions: Any) -> int:
         """Gives the count of tasks that ended."""

@@ -9,12 +9,11 @@ from fogline.compiled.structs import Flags, Ints, Singles, Struct
 from fogline.envs.copies import START, Board, Copies
 from fogline.errors import InputError
 from fogline.lending.books import NONE, Ledger
-from fogline.lending.core import answer, close_instant, conclude, prepare, sort_asking
+from fogline.lending.core import ASK, answer
 from fogline.lending.policies.base import HEURISTICS
 from fogline.lending.policies.q_learning import content, count_lower, punishment
 from fogline.lending.simulation import Simulation
-from fogline.lending.tally import note_instant
-from fogline.lending.world import World, open_instant
+from fogline.lending.world import World, advance
 from fogline.own.compiling import REWARD_LENDING
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
@@ -28,29 +27,29 @@ class Episode(Struct):
     copy: int
     world: World
     lower: Ints
-    asked: int = 0  # of this instant's devices
-    is_in_instant: bool = False
 
 
 def step(episode: Episode, action: int) -> int:
     board, copy, world = episode.board, episode.copy, episode.world
     ledger = world.ledger
     if action != START:
-        device, lender = world.policy.asking[episode.asked], lender_for(board.masks[copy], action)
+        device, lender = (
+            world.policy.asking[world.policy.asked],
+            lender_for(board.masks[copy], action),
+        )
         board.was_invalid[copy] = not board.masks[copy, action]
         cost = punishment(ledger, device, lender, episode.lower)
-        answer(ledger, world.policy, device, lender)
-        episode.asked += 1
+        answer(ledger, world.policy, lender)
         board.rewards[copy] = content(ledger, device) - cost
         if board.reward.entry:
             board.reward.argument = board.rewards[copy]
             call(board.reward.entry, (ledger, device, board.reward))
             board.rewards[copy] = board.reward.result
-    if not _advance(episode):
+    if advance(world, len(world.events), 1 << 62):
         return 1
     observe(
         ledger,
-        world.policy.asking[episode.asked],
+        world.policy.asking[world.policy.asked],
         board.observations[copy],
         board.masks[copy],
         board.is_rich,
@@ -62,26 +61,6 @@ def step(episode: Episode, action: int) -> int:
 def lender_for(mask: Flags, action: int) -> int:
     """The last action is to borrow nothing, and so is one that its mask forbids."""
     return action if mask[action] and action < len(mask) - 1 else NONE
-
-
-@helper
-def _advance(episode: Episode) -> bool:
-    world, ledger, policy = episode.world, episode.world.ledger, episode.world.policy
-    while True:
-        while episode.asked < policy.asking_count:
-            if ledger.devices[policy.asking[episode.asked]].need:
-                return True
-            episode.asked += 1
-        if episode.is_in_instant:
-            conclude(ledger, policy)
-            note_instant(world.tally, ledger)
-            close_instant(ledger)
-        episode.asked, episode.is_in_instant = 0, world.played < len(world.events)
-        if not episode.is_in_instant:
-            return False
-        open_instant(world)
-        prepare(ledger, policy)
-        sort_asking(ledger, policy)
 
 
 @routine
@@ -131,4 +110,5 @@ class LendingCopies(Copies):
         run = Simulation(
             self._alarms.city, events, HEURISTICS["none"], None, stream(seed, "lenders")
         )
+        run.world.policy.ask = ASK
         return run, Episode(board=self.board, copy=copy, world=run.world, lower=self._lower)

@@ -10,6 +10,8 @@ from fogline.lending.books import NONE, Ledger
 from fogline.lending.capacity import fit
 from fogline.lending.ledger import lend, rate_of, repay, repay_excess, tell, touch
 
+ASK = -1  # in place of the address of `ask`: the driver answers
+
 
 class Lender(Struct):
     """A policy as compiled code holds it, and the devices that it has yet to be asked about."""
@@ -21,6 +23,8 @@ class Lender(Struct):
     fit: int  # the address of `FIT`, or 0 where no capacity ever changes
     asking: Ints
     asking_count: int = 0
+    asked: int = 0  # of those
+    is_settling: bool = False
 
 
 def _fit_hook(ledger: Ledger, fragment: int) -> None:
@@ -72,16 +76,27 @@ def set_capacity(ledger: Ledger, number: int, capacity: int) -> None:
 
 
 @helper
-def settle(ledger: Ledger, policy: Lender) -> None:
-    """Fit the capacities, let the policy act, and fit them again."""
-    prepare(ledger, policy)
-    if policy.ask:
-        sort_asking(ledger, policy)
-    for at in range(policy.asking_count if policy.ask else 0):
-        number = policy.asking[at]
-        if ledger.devices[number].need:
-            answer(ledger, policy, number, call(policy.ask, (ledger, number, policy.state)))
+def settle(ledger: Ledger, policy: Lender) -> bool:
+    """Fit the capacities, let the policy act, and fit them again.
+
+    It gives False if the driver is to `answer` for the next device in `asking`, and call it again.
+    """
+    if not policy.is_settling:
+        prepare(ledger, policy)
+        policy.is_settling, policy.asked = True, 0
+        if policy.ask:
+            sort_asking(ledger, policy)
+    while policy.ask and policy.asked < policy.asking_count:
+        number = policy.asking[policy.asked]
+        if not ledger.devices[number].need:
+            policy.asked += 1
+        elif policy.ask == ASK:
+            return False
+        else:
+            answer(ledger, policy, call(policy.ask, (ledger, number, policy.state)))
     conclude(ledger, policy)
+    policy.is_settling = False
+    return True
 
 
 @helper
@@ -107,7 +122,9 @@ def sort_asking(ledger: Ledger, policy: Lender) -> None:
 
 
 @helper
-def answer(ledger: Ledger, policy: Lender, number: int, lender: int) -> None:
+def answer(ledger: Ledger, policy: Lender, lender: int) -> None:
+    number = policy.asking[policy.asked]
+    policy.asked += 1
     if lender != NONE:
         lend(ledger, lender, number, ledger.devices[number].need)
     if policy.answered:

@@ -6,7 +6,7 @@ from fogline.compiled.functions import helper, kernel
 from fogline.compiled.structs import Ints, Row, Rows, Struct, rows
 from fogline.lending.books import Ledger
 from fogline.lending.ledger import rate_of
-from fogline.scenario.city import SURPLUS, City
+from fogline.scenario.city import SURPLUS, City, RateChange
 
 
 class Level(Row):
@@ -36,19 +36,13 @@ class _Score(Row):
     lost: float  # the integral
 
 
-class Entry(Row):
-    time: float
-    device: int
-    rate: int
-
-
 class Tally(Struct):
     priorities: Ints  # every one that occurs, rising
     levels: Rows[Level]
     accounts: Rows[_Account]
     scores: Rows[_Score]
     rate_changes: int = 0
-    log: Rows[Entry]  # of every row's rate, each surplus too; empty unless it is asked for
+    log: Rows[RateChange]  # of every row's rate, each surplus too; empty unless it is asked for
     logged: int = 0
 
 
@@ -60,7 +54,7 @@ def new_tally(city: City, urgencies: Ints, keep_log: bool) -> Tally:
         levels=rows(Level, len(priorities)),
         accounts=rows(_Account, len(level), level=level, own_level=level),
         scores=rows(_Score, len(city.fragments)),
-        log=rows(Entry, 4 * len(level) if keep_log else 0),
+        log=rows(RateChange, 4 * len(level) if keep_log else 0),
     )
 
 

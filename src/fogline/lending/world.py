@@ -74,15 +74,32 @@ def new_world(
 
 @kernel
 def play(world: World, last: int, instants: int) -> int:
-    """Play whole instants until `last` events are played, or `instants` are, or the log is full."""
-    tally, room = world.tally, len(world.tally.log) - len(world.ledger.devices)
-    while world.played < last and instants and (tally.logged <= room or room < 0):
-        open_instant(world)
-        settle(world.ledger, world.policy)
+    advance(world, last, instants)
+    return world.played
+
+
+@helper
+def advance(world: World, last: int, instants: int) -> bool:
+    """Play whole instants until `last` events are played, or `instants` are, or the log is full.
+
+    It gives False if it has stopped short, with a question for its driver.
+    """
+    tally, policy, room = (
+        world.tally,
+        world.policy,
+        len(world.tally.log) - len(world.ledger.devices),
+    )
+    while policy.is_settling or (
+        world.played < last and instants and (tally.logged <= room or room < 0)
+    ):
+        if not policy.is_settling:
+            open_instant(world)
+        if not settle(world.ledger, policy):
+            return False
         note_instant(tally, world.ledger)
         close_instant(world.ledger)
         instants -= 1
-    return world.played
+    return True
 
 
 @helper

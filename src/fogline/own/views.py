@@ -22,6 +22,7 @@ from numba.extending import (
     register_model,
     unbox,
 )
+from numba.np.numpy_support import as_dtype
 
 from fogline.compiled.structs import Rows, numba_type
 from fogline.lending.books import Device, Ledger
@@ -66,7 +67,7 @@ class View:
         subject = self._subject
         value = subject[name] if isinstance(subject, np.void) else getattr(subject, name)
         if not isinstance(value, np.ndarray):
-            return (np.float64 if kind.fields[name] is types.float64 else np.int64)(value)
+            return as_dtype(kind.fields[name]).type(value)
         if name not in kind.writable:
             value = np.asarray(value.data.toreadonly())
         vars(self)[name] = value
@@ -100,7 +101,7 @@ class TaskView(View):
         Task,
         [
             *("number", "arrival", "size", "kind", "estimate", "deadline", "result_size"),
-            *("machine", "outcome", "run"),
+            *("device", "is_urgent", "machine", "outcome", "run"),
         ],
         [],
     )

@@ -1,1 +1,1 @@
-"""Which machine runs each task: what is known of the fleet, the policies, the simulated world."""
+"""Which machine runs each task: what is believed of the fleet, and the policies."""

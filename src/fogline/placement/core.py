@@ -1,16 +1,20 @@
 """The placement core: events go in and decisions come out. It reads no clock and no file.
 
-Whoever drives it, a simulated world or a live service, calls `admit` and `assign` for each
-arrival and `finish` for each end, in the order of time.
+Whoever drives it, the engine or the live service, tells it of each task in the order of time:
+`open_ticket`, `offer`, `assign`, perhaps `take_slot` and `uploaded`, then `leave` and `retire`.
 """
 
 import numpy as np
 
 from fogline.compiled.functions import call, helper, pick, routine
+from fogline.compiled.queues import insert, push, remove
 from fogline.compiled.structs import Struct
-from fogline.placement.fleet import DROPPED, FINISHED, NONE, Fleet, Task, may_take
+from fogline.placement.estimates import appraise, declare, learn_runtime
+from fogline.placement.fleet import FINISHED, NONE, Fleet, Task, may_take
 from fogline.placement.forecast import (
     add_to_plan,
+    can_be_passed,
+    drop_time,
     expected_end,
     note_first_due,
     replan,
@@ -30,47 +34,35 @@ class Hooks(Struct):
 
 
 @helper
-def admit(fleet: Fleet, now: float, kind: int, size: float) -> int:
-    """Give a new task a ticket, and an estimate of its run time."""
+def open_ticket(fleet: Fleet, number: int, birth: float, kind: int, size: float) -> int:
+    """A driver that sets a task's device, urgency, deadline or result size sets it for every task."""
     ticket = fleet.spare
     if ticket == NONE:
         ticket = fleet.issued
         fleet.issued += 1
-        fleet.tickets[ticket].deadline = fleet.tickets[ticket].drop_at = np.inf
+        fleet.tickets[ticket].deadline, fleet.tickets[ticket].device = np.inf, NONE
     else:
         fleet.spare = fleet.tickets[ticket].next
-    fleet.tickets[ticket].number = fleet.admitted
-    fleet.admitted += 1
-    appraise(fleet, fleet.tickets[ticket], now, kind, size)
+    fleet.open += 1
+    task = fleet.tickets[ticket]
+    task.number, task.arrival, task.size, task.kind = number, birth, size, kind
+    task.pool, task.machine = fleet.kinds[kind].pool, NONE
+    declare(fleet, task)
     return ticket
 
 
 @helper
-def appraise(fleet: Fleet, task: Task, now: float, kind: int, size: float) -> None:
-    """Write down what is known of a task, whether or not it is admitted."""
-    known, fleet.now = fleet.kinds[kind], now
-    task.arrival, task.size, task.kind, task.pool = now, size, kind, known.pool
-    task.declared = -1.0
-    if known.declared:
-        task.declared = task.estimate = known.estimate + known.per_byte * size
-    elif known.finished:
-        task.estimate = known.estimate
-    else:
-        task.estimate = fleet.work / fleet.finished if fleet.finished else 1.0
+def retire(fleet: Fleet, ticket: int) -> None:
+    fleet.tickets[ticket].next, fleet.spare = fleet.spare, ticket
+    fleet.open -= 1
 
 
 @helper
-def describe(
-    fleet: Fleet, task: Task, estimate: float, deadline: float, result_size: float
-) -> None:
-    """What a new task may bring besides: its own estimate (or NaN), a deadline in seconds, a result.
-
-    A driver calls it for every task or for none.
-    """
-    if estimate >= 0:
-        task.declared = task.estimate = estimate
-    task.result_size, task.deadline = result_size, task.arrival + deadline
-    task.drop_at = task.deadline if fleet.drops else np.inf
+def offer(fleet: Fleet, task: Task, now: float) -> None:
+    """The task is there to be placed."""
+    task.offered = fleet.now = now
+    fleet.admitted += 1
+    appraise(fleet, task)
 
 
 @helper
@@ -83,37 +75,58 @@ def decide(fleet: Fleet, policy: Hooks, task: Task) -> int:
 
 @helper
 def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
-    """Put a task on a machine: in a slot if one is free, or else at the end of its queue."""
+    """Put a task on a machine: in a slot if one is free, or else in its queue."""
     task, row = fleet.tickets[ticket], fleet.machines[machine]
-    task.machine, task.next = machine, NONE
+    task.machine, task.has_started = machine, False
+    # These divide where the forecast multiplies, so that an exact figure gives the true end exactly.
     task.upload = 8 * task.size / fleet.bandwidth[machine]
     task.run = task.estimate / fleet.speed[machine]
     task.upload_from = upload_from(fleet, machine)
     fleet.link_free[machine] = task.upload_from + (0.0 if fleet.reserved else task.upload)
     if fleet.drops and not fleet.reserved:
         fleet.link_free[machine] = max(
-            min(fleet.link_free[machine], task.drop_at), task.upload_from
+            min(fleet.link_free[machine], task.deadline), task.upload_from
         )
     count_awake(fleet, machine)
     fleet.sleeps_at[machine] = np.inf
     ahead, slots = fleet.tasks[machine], fleet.slots[machine]
     fleet.tasks[machine] = ahead + 1
     fleet.placed += 1
+    if task.is_urgent:
+        _go_ahead(fleet, task)
     if ahead < slots:
         _seat(fleet, ticket, fleet.free_slots[row.first_slot + ahead])
-        if ahead + 1 == slots:
-            replan(fleet, machine)
     else:
-        task.slot = NONE
-        if row.head == NONE:
-            row.head, row.queued_work = ticket, 0.0
-        else:
-            fleet.tickets[row.tail].next = ticket
-        row.tail = ticket
-        row.queued_work += slot_time(fleet, task)
+        _enqueue(fleet, ticket)
         add_to_plan(fleet, task)
+    if ahead + 1 == slots or (task.is_urgent and ahead >= slots and task.next != NONE):
+        replan(fleet, machine)
     if policy.placed:
         call(policy.placed, (fleet, task, policy.state))
+
+
+@routine
+def take_slot(fleet: Fleet, now: float, ticket: int) -> None:
+    """A task really has a slot. If it was thought to be queued, one that has not started makes way."""
+    task, fleet.now = fleet.tickets[ticket], now
+    task.has_started, row = True, fleet.machines[task.machine]
+    if task.slot != NONE:
+        return
+    yielder = NONE
+    for slot in range(row.first_slot, row.first_slot + fleet.slots[task.machine]):
+        other = fleet.tickets[fleet.holder[slot]]
+        if not other.has_started and (
+            yielder == NONE or other.upload_from >= fleet.tickets[yielder].upload_from
+        ):
+            yielder = fleet.holder[slot]
+    slot, is_urgent = fleet.tickets[yielder].slot, fleet.tickets[yielder].is_urgent
+    _dequeue(fleet, ticket)
+    _enqueue(fleet, yielder)
+    if not is_urgent:  # it keeps its place before those that came after it
+        remove(fleet.tickets, row, yielder)
+        insert(fleet.tickets, row, yielder, row.last_urgent)
+    _seat(fleet, ticket, slot)
+    replan(fleet, task.machine)
 
 
 @routine
@@ -122,7 +135,7 @@ def uploaded(fleet: Fleet, policy: Hooks, now: float, ticket: int, seconds: floa
     task, fleet.now = fleet.tickets[ticket], now
     if not fleet.reserved:
         fleet.link_free[task.machine] += seconds - task.upload
-    task.upload, fleet.due[task.slot] = seconds, min(now + task.run, task.drop_at)
+    task.upload, fleet.due[task.slot] = seconds, min(now + task.run, drop_time(fleet, task))
     if fleet.tasks[task.machine] >= fleet.slots[task.machine]:
         replan(fleet, task.machine)
     if policy.uploaded:
@@ -130,57 +143,32 @@ def uploaded(fleet: Fleet, policy: Hooks, now: float, ticket: int, seconds: floa
 
 
 @helper
-def finish(fleet: Fleet, policy: Hooks, now: float, ticket: int, ran: float) -> int:
-    """A task ends, having run for `ran` seconds. Returns the ticket that gets its slot, or NONE."""
+def leave(fleet: Fleet, policy: Hooks, now: float, ticket: int, outcome: int, ran: float) -> None:
+    """A task leaves its machine, from a slot or from the queue. `ran` counts if it finished."""
     task, fleet.now = fleet.tickets[ticket], now
-    task.outcome, task.run = FINISHED, ran
-    learn_runtime(fleet, task, ran * fleet.speed[task.machine])
-    return release(fleet, policy, ticket)
-
-
-@routine
-def drop(fleet: Fleet, policy: Hooks, now: float, ticket: int) -> int:
-    """As `finish`, for a task that is given up: one that has a slot, or is homeless."""
-    task, fleet.now = fleet.tickets[ticket], now
-    task.outcome = DROPPED
-    if task.machine != NONE:
-        return release(fleet, policy, ticket)
-    if policy.finished and not policy.choose:  # an environment reports it; no machine had it
-        call(policy.finished, (fleet, task, policy.state))
-    retire(fleet, ticket)
-    return NONE
-
-
-@helper
-def retire(fleet: Fleet, ticket: int) -> None:
-    fleet.tickets[ticket].next, fleet.spare = fleet.spare, ticket
-    fleet.ended += 1
-
-
-@helper
-def release(fleet: Fleet, policy: Hooks, ticket: int) -> int:
-    task, now = fleet.tickets[ticket], fleet.now
-    machine, slot = task.machine, task.slot
+    machine, slot, task.outcome = task.machine, task.slot, outcome
     row = fleet.machines[machine]
+    if outcome == FINISHED:
+        task.run = ran
+        learn_runtime(fleet, task, ran * fleet.speed[machine])
     fleet.tasks[machine] -= 1
-    heir = row.head
-    if heir == NONE:
+    fleet.ended += 1
+    if row.head == NONE:
         fleet.free_slots[row.first_slot + fleet.tasks[machine]], fleet.holder[slot] = slot, NONE
         fleet.slot_free[machine], row.replan_at = now, np.inf
         fleet.sleeps_at[machine] = now + pick(fleet.tasks[machine] > 0, np.inf, row.idle_timeout)
     else:
-        was_foreseen = fleet.due[slot] == now
-        row.head = fleet.tickets[heir].next
-        row.queued_work -= slot_time(fleet, fleet.tickets[heir])
-        _seat(fleet, heir, slot)
+        moves_up = ticket if slot == NONE else row.head
+        was_foreseen = slot != NONE and fleet.due[slot] == now
+        _dequeue(fleet, moves_up)
+        if slot != NONE:
+            _seat(fleet, moves_up, slot)
         if was_foreseen:
             note_first_due(fleet, machine)
         else:
             replan(fleet, machine)
     if policy.finished:
         call(policy.finished, (fleet, task, policy.state))
-    retire(fleet, ticket)
-    return heir
 
 
 @helper
@@ -204,12 +192,30 @@ def _seat(fleet: Fleet, ticket: int, slot: int) -> None:
 
 
 @helper
-def learn_runtime(fleet: Fleet, task: Task, work: float) -> None:
-    fleet.finished += 1
-    fleet.work += work
-    fleet.delay += fleet.now - task.arrival
-    kind = fleet.kinds[task.kind]
-    if not kind.declared:
-        kind.finished += 1
-        kind.work += work
-        kind.estimate = kind.work / kind.finished
+def _enqueue(fleet: Fleet, ticket: int) -> None:
+    task = fleet.tickets[ticket]
+    row, task.slot, work = fleet.machines[task.machine], NONE, slot_time(fleet, task)
+    # Sums start afresh with each queue, so that rounding errors do not build up.
+    row.queued_work = work + row.queued_work * (row.head != NONE)
+    row.urgent_work = work * task.is_urgent + row.urgent_work * (row.last_urgent != NONE)
+    push(fleet.tickets, row, ticket, task.is_urgent)
+
+
+@helper
+def _dequeue(fleet: Fleet, ticket: int) -> None:
+    task = fleet.tickets[ticket]
+    row, work = fleet.machines[task.machine], slot_time(fleet, task)
+    row.queued_work -= work
+    row.urgent_work -= work * task.is_urgent
+    remove(fleet.tickets, row, ticket)
+
+
+@helper
+def _go_ahead(fleet: Fleet, task: Task) -> None:
+    """An urgent task takes the link before those that wait for it. See `look_past_waiters`."""
+    task.upload_from = min(task.upload_from, fleet.urgent_link_free[task.machine])
+    first = fleet.machines[task.machine].first_slot
+    for slot in range(first, first + fleet.slots[task.machine] * (not fleet.reserved)):
+        if fleet.holder[slot] != NONE and can_be_passed(fleet, fleet.tickets[fleet.holder[slot]]):
+            fleet.tickets[fleet.holder[slot]].upload_from += task.upload
+            fleet.due[slot] += task.upload

@@ -1,38 +1,37 @@
 """The part of the placement core that hears of machines failing and coming back.
 
-A failed machine's tasks become homeless, as do tasks that no machine can take for now. After each
-such event the driver takes the homeless and places them again, oldest first.
+A failed machine's tasks become unplaced, as do tasks that no machine can take for now. After each
+such event the driver places them again, oldest first.
 """
 
 import numpy as np
 
 from fogline.compiled.functions import call, helper, routine
+from fogline.compiled.queues import push, remove
 from fogline.placement.core import Hooks, count_awake
 from fogline.placement.fleet import BARRED, LOST, NONE, Fleet
 
 
 @routine
 def evict(fleet: Fleet, policy: Hooks, now: float, machine: int) -> None:
-    fleet.now = now
-    row = fleet.machines[machine]
+    row, fleet.now, fleet.tasks[machine] = fleet.machines[machine], now, 0
     first, end = row.first_slot, row.first_slot + fleet.slots[machine]
-    fleet.tasks[machine] = 0
     while True:  # those in slots came first, so they go first, in order
-        oldest = NONE
+        oldest, since = NONE, np.inf
         for slot in range(first, end):
-            if fleet.holder[slot] != NONE and (
-                oldest == NONE
-                or fleet.tickets[fleet.holder[slot]].arrival
-                < fleet.tickets[fleet.holder[oldest]].arrival
-            ):
-                oldest = slot
-        if oldest == NONE:
+            if fleet.holder[slot] != NONE and fleet.tickets[fleet.holder[slot]].offered < since:
+                oldest, since = slot, fleet.tickets[fleet.holder[slot]].offered
+        ticket = row.head if oldest == NONE else fleet.holder[oldest]
+        if ticket == NONE:
             break
-        _lose(fleet, policy, fleet.holder[oldest])
-        fleet.holder[oldest] = NONE
-    while row.head != NONE:
-        ticket, row.head = row.head, fleet.tickets[row.head].next
-        _lose(fleet, policy, ticket)
+        if oldest == NONE:
+            remove(fleet.tickets, row, ticket)
+        fleet.tickets[ticket].outcome = LOST
+        if policy.finished:
+            call(policy.finished, (fleet, fleet.tickets[ticket], policy.state))
+        add_unplaced(fleet, ticket)
+        if oldest != NONE:
+            fleet.holder[oldest] = NONE
     for slot in range(first, end):
         fleet.free_slots[slot] = slot
     count_awake(fleet, machine)
@@ -52,30 +51,16 @@ def readmit(fleet: Fleet, now: float, machine: int) -> None:
 
 
 @helper
-def add_homeless(fleet: Fleet, ticket: int) -> None:
-    task = fleet.tickets[ticket]
-    task.machine = task.slot = task.next = NONE
-    if fleet.homeless == NONE:
-        fleet.homeless = ticket
-    else:
-        fleet.tickets[fleet.last_homeless].next = ticket
-    fleet.last_homeless = ticket
+def add_unplaced(fleet: Fleet, ticket: int) -> None:
+    fleet.tickets[ticket].machine = NONE
+    fleet.unplaced_count += 1
+    push(fleet.tickets, fleet.unplaced[0], ticket, False)
 
 
 @helper
-def take_homeless(fleet: Fleet) -> int:
-    """The first of them; each one's `next` is the one after it."""
-    first, fleet.homeless = fleet.homeless, NONE
-    return first
-
-
-@helper
-def _lose(fleet: Fleet, policy: Hooks, ticket: int) -> None:
-    task = fleet.tickets[ticket]
-    task.outcome = LOST
-    if policy.finished:
-        call(policy.finished, (fleet, task, policy.state))
-    add_homeless(fleet, ticket)
+def remove_unplaced(fleet: Fleet, ticket: int) -> None:
+    fleet.unplaced_count -= 1
+    remove(fleet.tickets, fleet.unplaced[0], ticket)
 
 
 @helper

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fogline.compiled.chance import Chance, chance_from
 from fogline.compiled.functions import helper
 from fogline.compiled.lanes import padded
+from fogline.compiled.queues import EMPTY, Queue
 from fogline.compiled.structs import (
     FlagGrid,
     Floats,
@@ -27,32 +28,37 @@ from fogline.compiled.structs import (
 from fogline.scenario.distributions import Distribution
 from fogline.scenario.site import Site
 
-NONE = -1  # in place of a ticket or a slot
-FINISHED, DROPPED, LOST = range(3)  # how a task left its machine
+NONE = -1  # in place of a ticket, a slot, a machine or a device
+FINISHED, DROPPED, LOST, REJECTED = range(4)  # how a task left its machine
+OUTCOMES = ("finished", "dropped", "lost", "rejected")
 BARRED = (1 << 63) - 1
 
 
 class Task(Row):
-    """A task from its arrival to its end. Its place in `Fleet.tickets` is its ticket."""
+    """A task from its birth to its end. Its place in `Fleet.tickets` is its ticket."""
 
-    number: int  # from 0, in the order of arrival
-    arrival: float
+    number: int  # from 0, in the order of birth
+    arrival: float  # its birth
+    offered: float  # when it was first there to be placed, having crossed any uplink
     size: float  # bytes
     declared: float  # its run time at speed 1 as declared, or -1
-    estimate: float  # of that
-    machine: int
-    slot: int  # NONE while it waits for one
+    estimate: float  # its run time at speed 1 as expected
     upload_from: float  # when it expects the machine to be up and the link to be free
-    upload: float  # expected seconds, on its machine
-    run: float  # and, once each is over, the true ones
-    next: int  # the ticket behind it in its machine's queue, or among the spare ones
-    kind: Small
-    pool: Tiny  # the set of machines that may take it
-    outcome: Tiny
+    upload: float  # seconds on its machine's link: expected, and true once that is reported
+    run: float  # seconds on its machine: expected, and true once it has finished
     result_size: float
     deadline: float  # a time, or infinity
-    drop_at: float  # the same, if late tasks are dropped
-    reply: float  # the time that its answer took
+    reply: float  # the time that its answer took to leave its machine's link
+    machine: Small
+    slot: Small  # NONE while it waits for one
+    next: Small  # the ticket behind it in its queue, or among the spare ones
+    previous: Small
+    kind: Small
+    device: Small  # its source, counted from 0 in the scenario's order, or NONE
+    pool: Tiny  # the set of machines that may take it
+    outcome: Tiny
+    is_urgent: bool
+    has_started: bool  # it is known to hold its slot, so no other task can go ahead of it
 
 
 class Kind(Row):
@@ -62,6 +68,8 @@ class Kind(Row):
     per_byte: float  # a declared run time in proportion to size
     finished: int
     work: float  # the run times so far, at speed 1
+    finished_on_devices: int
+    work_on_devices: float
 
 
 class Machine(Row):
@@ -71,10 +79,12 @@ class Machine(Row):
     idle_timeout: float
     counted_to: float
     awake: float  # seconds, up to `counted_to`
-    head: int  # of its queue of tasks without a slot
-    tail: int
     replan_at: float  # if it is full, when the first of its running tasks is due
-    queued_work: float  # the seconds for which those are expected to hold slots
+    queued_work: float  # the seconds for which its queued tasks are expected to hold slots
+    urgent_work: float  # the urgent ones' part of that
+    head: Small  # its queue, of the tasks that have no slot
+    tail: Small
+    last_urgent: Small
 
 
 class Fleet(Struct):
@@ -95,6 +105,8 @@ class Fleet(Struct):
     sleeps_at: Floats  # it is asleep after this; infinity while it has a task
     link_free: Floats  # when it will be up, with its link free for one more upload
     slot_free: Floats  # at most when one more task would get a slot; see `forecast`
+    urgent_link_free: Floats  # for a task that goes ahead of others, or infinity if none waits
+    urgent_slot_free: Floats
     seconds_per_byte: Floats
     slowness: Floats  # 1 / speed
     scores: Floats  # scratch space for policies
@@ -108,30 +120,30 @@ class Fleet(Struct):
 
     kinds: Rows[Kind]
     takes: FlagGrid  # pool × machine, whether it is up or not
-    pools: (
-        IntGrid  # pool × machine: the machine's own number, or BARRED if it is no member or is down
-    )
+    pools: IntGrid  # pool × machine: its own number, or BARRED if it is no member or is down
     members: IntGrid  # the machines of each pool, first in its row
     pool_size: Ints
 
     tickets: Rows[Task]
     spare: int = NONE  # the first of the tickets that were handed back
     issued: int = 0  # how many tickets have ever been in use
+    open: int = 0  # how many are in use now
 
-    homeless: int = NONE  # the first of the tasks that wait for a machine to be up
-    last_homeless: int = NONE
+    unplaced: Rows[Queue]  # one, of the tasks that wait for a machine to be up
+    unplaced_count: int = 0
 
-    admitted: int = 0
+    admitted: int = 0  # offered for placing
     placed: int = 0  # again after each failure
-    ended: int = 0  # finished or dropped
+    ended: int = 0  # of those, in whatever way
     finished: int = 0
     work: float = 0.0  # the run times of the finished tasks, at speed 1
-    delay: float = 0.0  # the sum of their delays
+    delay: float = 0.0  # the sum of their times from being offered to finishing
 
     # For a task that its device could run, while that is being decided: predicted seconds.
-    device: int = NONE
+    device: int = NONE  # as the ledger numbers it
     local_delay: float = 0.0
     uplink_delay: float = 0.0
+    downlink_delay: float = 0.0
 
 
 def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
@@ -157,6 +169,8 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         sleeps_at=scannable(np.where(np.isinf(site.idle_timeout), np.inf, -np.inf)),
         link_free=scannable(np.zeros(count)),
         slot_free=scannable(np.zeros(count)),
+        urgent_link_free=padded(np.full(count, np.inf), np.inf)[:count],
+        urgent_slot_free=padded(np.full(count, np.inf), np.inf)[:count],
         seconds_per_byte=scannable(8 / site.bandwidth),
         slowness=scannable(1 / site.speed),
         scores=scannable(np.zeros(count)),
@@ -165,7 +179,7 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
             count,
             first_slot=np.cumsum(site.slots) - site.slots,
             idle_timeout=site.idle_timeout,
-            head=NONE,
+            **EMPTY,
             replan_at=np.inf,
         ),
         holder=np.full(slots, NONE, np.int64),
@@ -184,6 +198,7 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         members=np.argsort(~site.pools, axis=1, kind="stable").astype(np.int64),
         pool_size=site.pools.sum(axis=1, dtype=np.int64),
         tickets=rows(Task, 0),
+        unplaced=rows(Queue, 1, **EMPTY),
     )
 
 
@@ -194,6 +209,6 @@ def may_take(fleet: Fleet, machine: int, task: Task) -> bool:
 
 def make_room(fleet: Fleet, arrivals: int) -> None:
     """Make sure of a ticket for each of so many more tasks. Compiled code cannot allocate them."""
-    needed = fleet.admitted - fleet.ended + arrivals
+    needed = fleet.open + arrivals
     if needed > len(fleet.tickets):
         fleet.tickets = grown(fleet.tickets, needed + needed // 2)

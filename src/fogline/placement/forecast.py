@@ -7,7 +7,9 @@ run as long again as it has so far.
 import numpy as np
 
 from fogline.compiled.functions import helper, pick, routine
-from fogline.placement.fleet import NONE, Fleet, Task
+from fogline.compiled.lanes import WIDE, bits, block, least
+from fogline.compiled.queues import first_ordinary
+from fogline.placement.fleet import BARRED, NONE, Fleet, Task
 
 # After a surprise, so many queued tasks are planned again one by one, and the work of the rest
 # is spread evenly over the slots. That keeps the cost of a task flat however long queues get.
@@ -15,17 +17,22 @@ _REPLANNED = 16
 
 
 @helper
-def run_start(reserved: bool, upload_from: float, upload: float, slot_from: float) -> float:
+def run_start(reserved: bool, ready: float, upload: float, seated: float) -> float:
     """The two link models: whether the upload waits for a slot."""
     if reserved:
-        return max(upload_from, slot_from) + upload
-    return max(upload_from + upload, slot_from)
+        return max(ready, seated) + upload
+    return max(ready + upload, seated)
 
 
 @helper
-def expected_end(fleet: Fleet, task: Task, slot_from: float) -> float:
-    end = run_start(fleet.reserved, task.upload_from, task.upload, slot_from) + task.run
-    return max(min(end, task.drop_at), slot_from) if fleet.drops else end
+def expected_end(fleet: Fleet, task: Task, seated: float) -> float:
+    end = run_start(fleet.reserved, task.upload_from, task.upload, seated) + task.run
+    return max(min(end, task.deadline), seated) if fleet.drops else end
+
+
+@helper
+def drop_time(fleet: Fleet, task: Task) -> float:
+    return task.deadline if fleet.drops else np.inf
 
 
 @helper
@@ -47,17 +54,71 @@ def upload_from(fleet: Fleet, machine: int) -> float:
     return pick(is_awake(fleet, machine), if_awake, if_asleep)
 
 
+# The parts of a delay. They change nothing, so each serves a whole block of machines as well as one.
+
+
+@helper
+def link_from(fleet: Fleet, machine: int, task: Task) -> float:
+    """When the task's upload could begin."""
+    usual = upload_from(fleet, machine)
+    return min(usual, fleet.urgent_link_free[machine]) if task.is_urgent else usual
+
+
+@helper
+def slot_from(fleet: Fleet, machine: int, task: Task) -> float:
+    """When it could have a slot."""
+    usual = fleet.slot_free[machine]
+    return min(usual, fleet.urgent_slot_free[machine]) if task.is_urgent else usual
+
+
+@helper
+def upload_time(fleet: Fleet, machine: int, task: Task) -> float:
+    return task.size * fleet.seconds_per_byte[machine]
+
+
+@helper
+def run_time(fleet: Fleet, machine: int, task: Task) -> float:
+    return task.estimate * fleet.slowness[machine]
+
+
+@helper
+def reply_time(fleet: Fleet, machine: int, task: Task) -> float:
+    return fleet.latency[machine] + task.result_size * fleet.seconds_per_byte[machine]
+
+
+@helper
+def start_time(fleet: Fleet, machine: int, task: Task) -> float:
+    upload, ready = upload_time(fleet, machine, task), link_from(fleet, machine, task)
+    return run_start(fleet.reserved, ready, upload, slot_from(fleet, machine, task))
+
+
 @helper
 def least_delay(fleet: Fleet, machine: int, task: Task) -> float:
-    """The predicted delay, unless the machine has an overdue task, and then a lower bound.
-
-    It changes nothing, so it serves a whole block of machines as well as one.
-    """
-    upload = task.size * fleet.seconds_per_byte[machine]
-    start = run_start(fleet.reserved, upload_from(fleet, machine), upload, fleet.slot_free[machine])
+    """The predicted delay, unless the machine has an overdue task, and then a lower bound."""
+    start = start_time(fleet, machine, task)
     if fleet.replies:
-        start = start + fleet.latency[machine] + task.result_size * fleet.seconds_per_byte[machine]
-    return start - fleet.now + task.estimate * fleet.slowness[machine]
+        start = start + reply_time(fleet, machine, task)
+    return start - fleet.now + run_time(fleet, machine, task)
+
+
+@helper
+def least_wait(fleet: Fleet, machine: int) -> float:
+    """Likewise, the time until a machine is up and has both its link and a slot free."""
+    return max(upload_from(fleet, machine), fleet.slot_free[machine]) - fleet.now
+
+
+@routine
+def delay_range(fleet: Fleet, task: Task) -> tuple[float, float]:
+    """The least and the greatest `least_delay` among the machines that may take a task."""
+    members = fleet.pools[task.pool]
+    shortest = longest = members[block(0)] | BARRED
+    for first in range(0, len(fleet.slots), WIDE):  # floats from zero up are ordered as their bits
+        is_member = members[block(first)] <= len(fleet.slots)
+        delays = bits(least_delay(fleet, block(first), task))
+        shortest = min(shortest, pick(is_member, delays, BARRED))
+        longest = min(longest, pick(is_member, delays ^ BARRED, BARRED))
+    low, high = np.int64(least(shortest)), np.int64(least(longest) ^ BARRED)
+    return low.view(np.float64) if low != BARRED else np.inf, high.view(np.float64)
 
 
 @helper
@@ -69,9 +130,9 @@ def predicted_delay(fleet: Fleet, machine: int, task: Task) -> float:
 
 @helper
 def predicted_wait(fleet: Fleet, machine: int) -> float:
-    """T_w: the time until a machine is up and has both its link and a slot free."""
+    """T_w in the offloading paper."""
     refresh(fleet, machine)
-    return max(upload_from(fleet, machine), fleet.slot_free[machine]) - fleet.now
+    return least_wait(fleet, machine)
 
 
 @helper
@@ -102,12 +163,7 @@ def replan(fleet: Fleet, machine: int) -> None:
     row, slots = fleet.machines[machine], fleet.slots[machine]
     first_due = soonest = np.inf
     for slot in range(row.first_slot, row.first_slot + slots):
-        end = fleet.due[slot]
-        first_due = min(first_due, end)
-        if end < fleet.now:
-            holder = fleet.tickets[fleet.holder[slot]]
-            started = end - holder.run
-            end = max(min(2 * fleet.now - started, holder.drop_at), fleet.now)
+        first_due, end = min(first_due, fleet.due[slot]), _slot_end(fleet, slot)
         fleet.plan[slot], soonest = end, min(soonest, end)
     row.replan_at, fleet.slot_free[machine] = first_due, soonest
     ticket, unplanned = row.head, row.queued_work
@@ -134,3 +190,39 @@ def add_to_plan(fleet: Fleet, task: Task) -> None:
         soonest, second = min(soonest, plan[slot]), min(second, max(soonest, plan[slot]))
     plan[taken] = expected_end(fleet, task, soonest)
     fleet.slot_free[machine] = min(second, plan[taken])
+
+
+@routine
+def look_past_waiters(fleet: Fleet) -> None:
+    """Before an urgent task is placed: when each link and slot would be its, ahead of the rest."""
+    for machine in range(len(fleet.slots)):
+        row, link_free, slot_free = fleet.machines[machine], np.inf, np.inf
+        slots, waiter = fleet.slots[machine], first_ordinary(fleet.tickets, row)
+        for slot in range(row.first_slot, row.first_slot + slots * (fleet.tasks[machine] > 0)):
+            if fleet.holder[slot] != NONE:
+                task = fleet.tickets[fleet.holder[slot]]
+                waits = can_be_passed(fleet, task)
+                link_free = min(link_free, task.upload_from if waits else np.inf)
+                slot_free = min(slot_free, fleet.now if waits else _slot_end(fleet, slot))
+        if waiter != NONE and can_be_passed(fleet, fleet.tickets[waiter]):
+            link_free = min(link_free, fleet.tickets[waiter].upload_from)
+        slot_free += row.urgent_work / slots * (row.last_urgent != NONE)
+        fleet.urgent_link_free[machine] = link_free
+        fleet.urgent_slot_free[machine] = (
+            slot_free if waiter != NONE or link_free < np.inf else np.inf
+        )
+
+
+@helper
+def can_be_passed(fleet: Fleet, task: Task) -> bool:
+    """Whether an urgent task would be uploaded before it."""
+    return not (task.is_urgent or task.has_started) and task.upload_from > fleet.now
+
+
+@helper
+def _slot_end(fleet: Fleet, slot: int) -> float:
+    if fleet.due[slot] >= fleet.now:
+        return fleet.due[slot]
+    holder = fleet.tickets[fleet.holder[slot]]
+    started = fleet.due[slot] - holder.run
+    return max(min(2 * fleet.now - started, drop_time(fleet, holder)), fleet.now)

@@ -5,27 +5,25 @@ Real tasks do what simulated ones do not: they end out of turn, are taken back, 
 
 import numpy as np
 
-from fogline.compiled.functions import call, helper, kernel
+from fogline.compiled.functions import call, kernel
 from fogline.compiled.structs import Floats
-from fogline.placement.core import (
-    Hooks,
-    admit,
-    assign,
-    awake_seconds,
-    count_awake,
-    decide,
-    describe,
-    learn_runtime,
-    release,
-    retire,
-    uploaded,
-)
+from fogline.placement import core
+from fogline.placement.core import Hooks, awake_seconds, count_awake
+from fogline.placement.estimates import appraise
 from fogline.placement.failures import evict, readmit
-from fogline.placement.fleet import FINISHED, NONE, Fleet, Task, may_take
-from fogline.placement.forecast import is_awake, least_delay, predicted_delay, replan, slot_time
+from fogline.placement.fleet import FINISHED, NONE, Fleet, may_take
+from fogline.placement.forecast import (
+    is_awake,
+    least_delay,
+    look_past_waiters,
+    predicted_delay,
+    reply_time,
+    run_time,
+    upload_time,
+)
 
 # What `place` notes about its choice.
-DELAY, RUN, WAS_AWAKE, HAS_SLOT, RIVAL, RIVAL_DELAY, RIVAL_IS_AWAKE = range(7)
+DELAY, RUN, WAS_AWAKE, RIVAL, RIVAL_DELAY, RIVAL_IS_AWAKE = range(6)
 
 
 @kernel
@@ -33,23 +31,28 @@ def place(
     fleet: Fleet,
     policy: Hooks,
     now: float,
-    task_is: tuple[int, float, float, float],
+    task_is: tuple[int, float, float, float, int, bool],
     machine: int,
     notes: Floats,
 ) -> tuple[int, int]:
-    """Give a task (kind, size, arrival, deadline) to `machine` or, for NONE, to the policy's.
+    """Give a task to `machine` or, for NONE, to the policy's.
 
+    `task_is` has its kind, size, arrival, deadline in seconds, device, and whether it is urgent.
     Returns its ticket and its machine, which is NONE if the policy chose wrongly.
     """
-    kind, size, arrival, deadline = task_is
-    ticket = admit(fleet, now, kind, size)
+    kind, size, arrival, deadline, device, is_urgent = task_is
+    ticket = core.open_ticket(fleet, fleet.admitted, arrival, kind, size)
     task = fleet.tickets[ticket]
-    task.arrival = arrival
-    describe(fleet, task, np.nan, deadline, 0.0)
+    task.deadline, task.device, task.is_urgent = arrival + deadline, device, is_urgent
+    core.offer(fleet, task, now)
+    task.offered = arrival
+    if is_urgent:
+        look_past_waiters(fleet)
     if machine == NONE:
-        machine = decide(fleet, policy, task)
+        machine = core.decide(fleet, policy, task)
     if machine == NONE:
-        retire(fleet, ticket)
+        fleet.ended += 1
+        core.retire(fleet, ticket)
         return NONE, NONE
     notes[DELAY], notes[WAS_AWAKE] = predicted_delay(fleet, machine, task), is_awake(fleet, machine)
     rival, soonest = NONE, np.inf
@@ -59,18 +62,39 @@ def place(
             rival, soonest = other, delay
     notes[RIVAL], notes[RIVAL_DELAY] = rival, soonest
     notes[RIVAL_IS_AWAKE] = rival != NONE and is_awake(fleet, rival)
-    assign(fleet, policy, ticket, machine)
-    notes[RUN], notes[HAS_SLOT] = task.run, task.slot != NONE
+    core.assign(fleet, policy, ticket, machine)
+    notes[RUN] = task.run
     return ticket, machine
+
+
+@kernel
+def time_alone(fleet: Fleet, machine: int, kind: int, size: float) -> float:
+    """The predicted delay of a task that has an awake machine to itself."""
+    ticket = core.open_ticket(fleet, fleet.admitted, fleet.now, kind, size)
+    task = fleet.tickets[ticket]
+    appraise(fleet, task)
+    core.retire(fleet, ticket)
+    return (
+        upload_time(fleet, machine, task)
+        + run_time(fleet, machine, task)
+        + reply_time(fleet, machine, task)
+    )
+
+
+@kernel
+def take_slot(fleet: Fleet, now: float, ticket: int) -> None:
+    core.take_slot(fleet, now, ticket)
 
 
 @kernel
 def start(fleet: Fleet, policy: Hooks, now: float, ticket: int, upload: float) -> None:
     """A task begins to run. `upload` is negative if it was too short to say anything of the link."""
     task, hook = fleet.tickets[ticket], policy.uploaded
+    if task.slot == NONE:  # its machine has lost slots since it took one
+        return
     if upload < 0:
         upload, policy.uploaded = task.upload, 0
-    uploaded(fleet, policy, now, ticket, upload)
+    core.uploaded(fleet, policy, now, ticket, upload)
     policy.uploaded = hook
 
 
@@ -86,41 +110,14 @@ def stall(fleet: Fleet, policy: Hooks, now: float, ticket: int, elapsed: float) 
 
 
 @kernel
-def leave(fleet: Fleet, policy: Hooks, now: float, ticket: int, outcome: int, ran: float) -> int:
-    """A task leaves its machine, from a slot or the queue. Returns its slot's heir, or NONE."""
-    task, fleet.now = fleet.tickets[ticket], now
-    task.outcome = outcome
-    if outcome == FINISHED:
-        task.run = ran
-        learn_runtime(fleet, task, ran * fleet.speed[task.machine])
+def leave(fleet: Fleet, policy: Hooks, now: float, ticket: int, outcome: int, ran: float) -> None:
+    task = fleet.tickets[ticket]
     if fleet.tasks[task.machine] == 1:
         fleet.link_free[task.machine] = now
     elif outcome != FINISHED and not fleet.reserved and task.upload_from > now:
         fleet.link_free[task.machine] -= task.upload
-    if task.slot != NONE:
-        return release(fleet, policy, ticket)
-    _unqueue(fleet, ticket, task)
-    if policy.finished:
-        call(policy.finished, (fleet, task, policy.state))
-    retire(fleet, ticket)
-    return NONE
-
-
-@helper
-def _unqueue(fleet: Fleet, ticket: int, task: Task) -> None:
-    row, before = fleet.machines[task.machine], NONE
-    if row.head == ticket:
-        row.head = task.next
-    else:
-        before = row.head
-        while fleet.tickets[before].next != ticket:
-            before = fleet.tickets[before].next
-        fleet.tickets[before].next = task.next
-    if row.tail == ticket:
-        row.tail = before
-    row.queued_work -= slot_time(fleet, task)
-    fleet.tasks[task.machine] -= 1
-    replan(fleet, task.machine)
+    core.leave(fleet, policy, now, ticket, outcome, ran)
+    core.retire(fleet, ticket)
 
 
 @kernel

@@ -6,6 +6,7 @@ import polars as pl
 
 from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
+from fogline.report.groups import group_sections
 from fogline.report.page import Chart, Section, summary_section
 from fogline.results.joint import JointResults
 
@@ -53,7 +54,10 @@ def sections(results: JointResults) -> list[Section]:
         ),
     ]
     table = summary_section(results, drawn, worst_first=True)
-    return [replace(table, remarks=[*_contributions(results), *table.remarks])]
+    return [
+        replace(table, remarks=[*_contributions(results), *table.remarks]),
+        *group_sections(results),
+    ]
 
 
 def _contributions(results: JointResults) -> list[str]:

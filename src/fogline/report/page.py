@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from fogline.results.half import Results
+from fogline.results.base import Results
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Section:
     grid: Grid | None = None
     remarks: Sequence[str] = ()
     charts: Sequence[Chart] = ()
+    is_detail: bool = (
+        False  # it is folded away in the report, and left out in a terminal or notebook
+    )
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import polars as pl
 
 from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
+from fogline.report.groups import group_sections
 from fogline.report.page import Chart, Section, summary_section
 from fogline.results.placement import PlacementResults
 
@@ -27,7 +28,7 @@ def sections(results: PlacementResults) -> list[Section]:
         replace(_breakdown(results), is_wide=True),
         _awake(results, colours),
     ]
-    found = [replace(table, charts=drawn)]
+    found = [replace(table, charts=drawn), *group_sections(results)]
     if not results.curves.is_empty():
         lead = (
             "The learners learn as they place the trace's tasks. Each point covers the tasks since"
@@ -98,7 +99,7 @@ def _breakdown(results: PlacementResults) -> Chart:
     ranked = results.summary.fill_null(0).sort("mean_delay", maintain_order=True)
     parts: dict[str, pl.Series] = {
         part: ranked[part]
-        for part in ("boot", "upload", "wait", "run", "reply")
+        for part in ("uplink", "boot", "upload", "wait", "run", "reply")
         if part in ranked.columns
     }
     x, caption = (

@@ -9,8 +9,8 @@ from fogline.report import charts
 from fogline.report.charts import axis, figure
 from fogline.report.page import Chart, Grid, Section
 from fogline.results.figures import Measure
-from fogline.results.half import DROPPED
 from fogline.results.sweep import ALSO, MEASURES, paired, summarise
+from fogline.results.tasks import FAILURES, MEAN_DELAY, MISSED
 
 _MOST_ROWS, _MOST_LINES = 5_000, 500  # past which a browser is slow; the page then says so
 
@@ -20,12 +20,13 @@ def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
     for (decision,), rows in runs.group_by("decision", maintain_order=True):
         gain, cost = MEASURES[decision]
         summary, differences = summarise(rows, keys), paired(rows, keys)
-        dropped = [DROPPED] if "dropped" in rows and rows["dropped"].count() else []
+        failures = [m for m in (*FAILURES, MISSED) if m.key in rows and rows[m.key].sum()]
+        delay = [MEAN_DELAY] * (decision == "joint")
         drawn = [_front(summary, keys, gain, cost)]
         drawn += [
             _curve(summary, keys, key, each, each.title.capitalize())
             for key in keys
-            for each in (gain, *dropped, cost)
+            for each in (gain, *delay, *failures, cost)
         ]
         lead = f"{rows.height:,} runs. Means over seeds, ± their 95% intervals."
         lead += _left_out(summary, keys)
@@ -33,7 +34,7 @@ def sections(runs: pl.DataFrame, keys: Sequence[str]) -> list[Section]:
             Section(
                 decision.capitalize(),
                 lead,
-                _grid(summary, keys, [gain, *ALSO.get(decision, ()), *dropped, cost]),
+                _grid(summary, keys, [gain, *ALSO.get(decision, ()), *failures, cost]),
                 charts=drawn,
             )
         )

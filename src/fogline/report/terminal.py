@@ -13,7 +13,7 @@ from fogline.report.page import Grid, Section
 
 def show(sections: Iterable[Section], console: Console) -> None:
     for section in sections:
-        if section.grid is None:
+        if section.grid is None or section.is_detail:
             continue
         console.print(Text.assemble((section.title, "bold"), f": {printable(section.lead)}"))
         table = _table(section.grid)

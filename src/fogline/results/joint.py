@@ -5,10 +5,8 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from fogline.errors import InputError
 from fogline.results.figures import Measure
-from fogline.results.half import DROPPED, Results
-from fogline.results.placement import MACHINE_HOURS
+from fogline.results.tasks import FAILURES, MACHINE_HOURS, MISSED, ON_DEVICES, TaskResults
 
 MEAN_ANSWER = Measure("mean_answer", "mean answer", "s")
 P95_ANSWER = Measure("p95_answer", "p95 answer", "s")
@@ -17,38 +15,29 @@ NEITHER = ("none", "least-allocated")
 
 
 @dataclass(frozen=True)
-class JointResults(Results):
+class JointResults(TaskResults):
     decision = "joint"
     title = "From alarm to answer"
     measures = (
         MEAN_ANSWER,
         P95_ANSWER,
         ORDINARY,
-        DROPPED,
+        *FAILURES,
+        MISSED,
         MACHINE_HOURS,
-        Measure("ran_locally", "local", "%"),
-        Measure("device_energy_wh", "devices' energy", "Wh"),
+        *ON_DEVICES,
     )
     contested: ClassVar[dict[str, str]] = {
         "p95_answer": "Quickest p95 answer",
         "machine_hours": "Fewest machine-hours",
     }
 
-    count: int
-    machines: int
     devices: int
     pairs: dict[str, tuple[str, str]]
     """Each pair's lending and placement policy."""
     answers: pl.DataFrame
     """policy, share, delay: the time that a share of urgent tasks stays within, over seeds."""
     rate_log: pl.DataFrame | None
-
-    @property
-    def tasks(self) -> pl.DataFrame:
-        """As placement's, with each task's device, whether it was urgent, and when it was uploaded."""
-        if self.log is None:
-            raise InputError("No log of tasks was kept. Pass log=True to compare.")
-        return self.log
 
     @property
     def logs(self) -> dict[str, pl.DataFrame | None]:

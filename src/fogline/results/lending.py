@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import polars as pl
 
 from fogline.errors import InputError
+from fogline.results.base import Results
 from fogline.results.figures import Measure
-from fogline.results.half import Results
 from fogline.units import span
 
 UNMET = Measure("unmet", "unmet need", "%")

@@ -5,29 +5,34 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from fogline.errors import InputError
 from fogline.results.figures import Measure
-from fogline.results.half import DROPPED, Results
+from fogline.results.tasks import (
+    FAILURES,
+    MACHINE_HOURS,
+    MEAN_DELAY,
+    MISSED,
+    ON_DEVICES,
+    P95_DELAY,
+    TaskResults,
+)
 from fogline.units import number
 
-MEAN_DELAY = Measure("mean_delay", "mean delay", "s")
-P95_DELAY = Measure("p95_delay", "p95 delay", "s")
 UTILISATION = Measure("utilisation", "utilisation", "%", more_is_better=True)
-MACHINE_HOURS = Measure("machine_hours", "machine-hours", "h")
 
 
 @dataclass(frozen=True)
-class PlacementResults(Results):
+class PlacementResults(TaskResults):
     decision = "placement"
     title = "Placement"
     measures = (
         MEAN_DELAY,
         P95_DELAY,
-        DROPPED,
-        Measure("missed", "missed", "%"),
+        *FAILURES,
+        MISSED,
         UTILISATION,
         MACHINE_HOURS,
         Measure("energy_kwh", "energy", "kWh"),
+        *ON_DEVICES,
     )
     contested: ClassVar[dict[str, str]] = {
         "mean_delay": "Lowest mean delay",
@@ -35,8 +40,6 @@ class PlacementResults(Results):
         "machine_hours": "Fewest machine-hours",
     }
 
-    count: int
-    machines: int
     floor: float
     load: float
     delays: pl.DataFrame
@@ -46,13 +49,6 @@ class PlacementResults(Results):
     curves: pl.DataFrame
     """policy, seed, tasks, mean_delay, utilisation, reward, q: the learners' checkpoints."""
     learned_online: bool
-
-    @property
-    def tasks(self) -> pl.DataFrame:
-        """policy, seed, task, machine, arrival, start, finish, delay: a row for each task."""
-        if self.log is None:
-            raise InputError("No log of tasks was kept. Pass log=True to compare.")
-        return self.log
 
     @property
     def logs(self) -> dict[str, pl.DataFrame | None]:
@@ -73,5 +69,5 @@ class PlacementResults(Results):
             f"{self.count:,} tasks on {self.machines:,} machines at {self.load:.0%} load;"
             f" no policy can beat a mean delay of {number(self.floor)} s"
             + " without dropping tasks"
-            * (DROPPED in self.shown)
+            * self.drops
         )

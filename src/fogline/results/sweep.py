@@ -7,14 +7,14 @@ import polars as pl
 from fogline.results.figures import means_and_margins
 from fogline.results.joint import MEAN_ANSWER, P95_ANSWER
 from fogline.results.lending import RATE_CHANGES, UNMET
-from fogline.results.placement import MACHINE_HOURS, MEAN_DELAY, P95_DELAY
+from fogline.results.tasks import MACHINE_HOURS, MEAN_DELAY, P95_DELAY
 
 MEASURES = {
     "placement": (MEAN_DELAY, MACHINE_HOURS),
     "lending": (UNMET, RATE_CHANGES),
     "joint": (P95_ANSWER, MACHINE_HOURS),
 }
-ALSO = {"placement": [P95_DELAY], "joint": [MEAN_ANSWER]}  # in the table
+ALSO = {"placement": [P95_DELAY], "joint": [MEAN_ANSWER, MEAN_DELAY, P95_DELAY]}  # in the table
 
 
 def summarise(runs: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Generated arrival times: a Poisson process, whose clock bursts and daily cycles bend."""
+"""Generated arrival times: Poisson or periodic, on a clock that bursts and daily cycles bend."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,24 +13,44 @@ Times = NDArray[np.float64]
 class Arrivals:
     """The arrival times of one seed, a batch at a time. The long-run rate is always `rate`."""
 
-    def __init__(self, tasks: Tasks, seed: int, purpose: str) -> None:
-        assert tasks.rate is not None
-        self._tasks, self._rate = tasks, tasks.rate
+    def __init__(self, tasks: Tasks, rates: Times, seed: int, purpose: str) -> None:
+        """`rates` has that of each stream of tasks."""
+        self._tasks, self._rates = tasks, rates
         self._rng = stream(seed, f"{purpose} arrivals")
         self._bursts = tasks.bursts and _Bursts(tasks.bursts, stream(seed, f"{purpose} bursts"))
         self._last: float | None = None
+        # Periodic streams start at random in their periods, or all would send at one instant.
+        self._phases = stream(seed, f"{purpose} phases").random(len(rates)) * (len(rates) > 1)
+        self._sent = np.zeros(len(rates), np.int64)
 
-    def take(self, count: int) -> Times:
-        times = self._rng.standard_exponential(count)
-        if self._last is None:
-            times[0] = 0.0
-        _accumulate(times, 1 / self._rate, self._last or 0.0)
-        self._last = float(times[-1])
+    def take(self, count: int) -> tuple[Times, NDArray[np.int64] | None]:
+        """Some times and, if they are periodic, the stream of each."""
+        is_periodic = self._tasks.arrivals == "periodic"
+        times, streams = self._periodic(count) if is_periodic else (self._poisson(count), None)
         if self._bursts:
             times = self._bursts.bend(times)
         if self._tasks.daily:
             times = _bend_daily(self._tasks.daily, times)
-        return times if self._tasks.speedup == 1 else times / self._tasks.speedup
+        return times if self._tasks.speedup == 1 else times / self._tasks.speedup, streams
+
+    def _poisson(self, count: int) -> Times:
+        times = self._rng.standard_exponential(count)
+        if self._last is None:
+            times[0] = 0.0
+        _accumulate(times, 1 / self._rates.sum(), self._last or 0.0)
+        self._last = float(times[-1])
+        return times
+
+    def _periodic(self, count: int) -> tuple[Times, NDArray[np.int64]]:
+        """By the horizon each stream is at most one task short of its rate, so there are enough."""
+        horizon = (self._sent.sum() + count + len(self._rates)) / self._rates.sum()
+        more = (np.ceil(horizon * self._rates - self._phases).astype(np.int64) - self._sent).clip(0)
+        streams = np.repeat(np.arange(len(more)), more)
+        turns = np.arange(len(streams)) + (self._sent - np.cumsum(more) + more)[streams]
+        times = (turns + self._phases[streams]) / self._rates[streams]
+        first = times.argsort(kind="stable")[:count]
+        self._sent += np.bincount(streams[first], minlength=len(more))
+        return times[first], streams[first]
 
 
 @kernel

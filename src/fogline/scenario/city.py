@@ -7,12 +7,21 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import NDArray
 
+from fogline.compiled.structs import Row
 from fogline.scenario.lending import Devices
 from fogline.scenario.schema import Scenario
 from fogline.scenario.steps import Steps
 from fogline.tables.table import label_key
 
 SURPLUS = -1  # the priority of a fragment's unassigned capacity, which is lent before any device's
+
+
+class RateChange(Row):
+    """From this time on, a device has this rate in bit/s."""
+
+    time: float
+    device: int
+    rate: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,10 @@ class City:
     extra: NDArray[np.int64]
     lends: NDArray[np.bool_]
     borrows: NDArray[np.bool_]
+
+    def in_scenario_order(self) -> NDArray[np.int64]:
+        """Each device's place among the scenario's, from 0. A surplus has a negative one."""
+        return self.group.argsort(kind="stable").argsort() - len(self.fragments)
 
     def numbers(self) -> dict[str, int]:
         """Each device's number, by the key of its name."""

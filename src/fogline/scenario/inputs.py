@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fogline.errors import InputError, quote, suggest
+from fogline.scenario.city import build_city
 from fogline.scenario.emergencies import Alarms, load_alarms
 from fogline.scenario.schema import Scenario
 from fogline.scenario.sources import NO_DEVICE, Sources
@@ -22,7 +23,10 @@ class Inputs:
 
 def read_inputs(scenario: Scenario) -> Inputs:
     """Where there are two logs, time starts with whichever begins first."""
-    workload = load_workload(scenario.tasks, bool(scenario.emergencies)) if scenario.tasks else None
+    workload = load_workload(scenario.tasks, bool(scenario.devices)) if scenario.tasks else None
+    if workload and (duration := workload.tasks.duration):
+        count = max(round(duration * workload.tasks.speedup * scenario.task_rate), 1)
+        workload = replace(workload, count=count)
     alarms = (
         load_alarms(scenario, workload.devices if workload else ())
         if scenario.emergencies
@@ -53,10 +57,13 @@ def read_inputs(scenario: Scenario) -> Inputs:
 
 
 def _with_sources(scenario: Scenario, workload: Workload, alarms: Alarms | None) -> Workload:
-    """The halves are joined if the trace names the scenario's devices, or if some have `sends`."""
-    trace, notes = dict(workload.trace), workload.notes
-    if alarms and workload.devices:
-        numbers = alarms.city.numbers()
+    """Tasks are born on devices if the trace names the scenario's, or if some have `sends`."""
+    trace, notes, sources = dict(workload.trace), workload.notes, None
+    if scenario.devices:
+        city = alarms.city if alarms else build_city(scenario, list(filter(None, workload.devices)))
+        sources = Sources(scenario, city, alarms)
+    if sources and workload.devices:
+        numbers = sources.city.numbers()
         rows = np.array([numbers.get(label_key(name), NO_DEVICE) for name in workload.devices])
         unknown = [
             name for name, row in zip(workload.devices, rows, strict=True) if name and row < 0
@@ -73,9 +80,17 @@ def _with_sources(scenario: Scenario, workload: Workload, alarms: Alarms | None)
                 f"The trace's devices, like {quote(name)}, are not the scenario's."
                 for name in unknown[:1]
             ]
-    if alarms and ("device" in trace or Sources(alarms).figure("sends").any()):
-        kinds = replace(workload.kinds, columns=workload.kinds.columns | {"deadline"})
-        return replace(workload, trace=trace, notes=notes, kinds=kinds, sources=Sources(alarms))
+    if sources and not alarms and any(k.in_emergency is not None for k in workload.tasks.kinds):
+        notes = [*notes, "There are no [emergencies], so `in_emergency` adds no task."]
+    if sources and ("device" in trace or sources.are_sending.any()):
+        columns = workload.kinds.columns | ({"deadline"} if alarms else set())
+        kinds = replace(workload.kinds, columns=columns)
+        return replace(workload, trace=trace, notes=notes, kinds=kinds, sources=sources)
+    if sources and not scenario.lends:
+        raise InputError(
+            f"{scenario.name}: devices: they neither send tasks nor lend. Give some `sends`, or a"
+            " `rate` and an [emergencies] table."
+        )
     if any(kind.in_emergency is not None for kind in workload.tasks.kinds):
         notes = [*notes, "No device `sends` tasks, so `in_emergency` adds none."]
     return replace(workload, trace=trace, notes=notes)

@@ -1,7 +1,7 @@
 """The schema of a scenario's lending half: fragments, devices, emergencies and settings."""
 
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, PlainValidator, StrictBool, model_validator
 
@@ -21,10 +21,10 @@ from fogline.scenario.fields import (
     Section,
     Share,
     Watts,
-    Weight,
     Whole,
+    amount,
 )
-from fogline.scenario.links import Capacity
+from fogline.scenario.links import Capacity, Rates
 from fogline.scenario.logs import Layout
 from fogline.scenario.serving import Url
 from fogline.scenario.signals import Feed, Port, Signal
@@ -48,6 +48,17 @@ def _network(given: Any) -> Network:
         raise ValueError(
             f'{quote(given)} is not like "10.0.0.7", "fd00::7" or "10.0.1.0/24".'
         ) from None
+
+
+class Sends(NamedTuple):
+    weight: float = 0.0  # among the devices that share `tasks.rate`
+    rate: float = 0.0  # of tasks of its own, a second
+
+
+def _sends(given: Any) -> Sends:
+    if isinstance(given, str) and not given.replace(".", "", 1).strip().isdigit():
+        return Sends(rate=amount(given, Dimension.FREQUENCY))
+    return Sends(weight=amount(given, None))
 
 
 class Fragment(Section):
@@ -83,11 +94,12 @@ class Devices(Counted):
     fragment: Name | None = None
     role: Annotated[Literal["lender", "borrower", "both"], AnyCase] = "both"
     priority: Priority = 1
-    rate: Rate
+    rate: Rate = 0  # its share of its fragment's uplink, if it is given
+    bandwidth: Rates | None = None  # of a link of its own
     extra: Rate | None = None
     floor: Rate | None = None
     emergencies: Frequency | None = None
-    sends: Weight = 0.0
+    sends: Annotated[Sends, PlainValidator(_sends)] = Sends()
     streams: StrictBool = False
     speed: Positive | None = None
     compute_watts: Watts = 0.0
@@ -103,8 +115,14 @@ class Devices(Counted):
     def names(self) -> list[str]:
         return [] if self.match else super().names
 
+    @property
+    def has_uplink(self) -> bool:
+        return "rate" in self.model_fields_set
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if not self.has_uplink and self.model_fields_set & {"extra", "floor", "streams"}:
+            raise KeyProblem("rate", "is missing, which `extra`, `floor` and `streams` need.")
         if self.match and self.model_fields_set & {"name", "count"}:
             raise KeyProblem("match", "takes names from the log, so give no `name` or `count`.")
         if self.floor is not None and self.floor > self.rate:

@@ -27,6 +27,10 @@ class Events:
     spells: int  # once those that overlap or touch are one
     priorities: Ints  # every one that occurs
 
+    @classmethod
+    def none(cls) -> Self:
+        return cls(rows(Event, 0), 0, np.zeros(0, np.int64))
+
     def prolonged(self, until: float) -> Self:
         """With a last event that changes nothing: the end of a spell that subject 0 does not have."""
         if until <= self.rows["time"].max(initial=0.0):

@@ -17,7 +17,7 @@ RECOVERS, FAILS, IS_NOTICED = range(3)
 _DECADES = 1e9  # seconds; clocks further apart than this cannot be the same one
 
 
-class Mishap(Row):
+class OutageEvent(Row):
     time: float
     machine: int
     what: int
@@ -32,7 +32,7 @@ class Failures:
     notes: list[str] = field(default_factory=list)
     readings: list[str] = field(default_factory=list)  # what its file was read as
 
-    def mishaps(self, seed: int, purpose: str = "judging") -> Rows[Mishap]:
+    def events(self, seed: int, purpose: str = "judging") -> Rows[OutageEvent]:
         """In the order of time. An outage lasts at least until it is noticed."""
         spells, detection = self.logged or self._generate(seed, purpose), self.section.detection
         spells = replace(spells, end=np.maximum(spells.end, spells.start + detection))
@@ -45,7 +45,9 @@ class Failures:
             np.repeat([FAILS, IS_NOTICED, RECOVERS], len(fails)),
             time.argsort(kind="stable"),
         )
-        return rows(Mishap, len(time), time=time[order], machine=machine[order], what=what[order])
+        return rows(
+            OutageEvent, len(time), time=time[order], machine=machine[order], what=what[order]
+        )
 
     def _generate(self, seed: int, purpose: str) -> Spells:
         assert self.section.every is not None

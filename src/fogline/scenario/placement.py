@@ -226,6 +226,9 @@ class Tasks(LogSection):
     window: Window | None = None
     rate: Frequency | None = None
     count: Annotated[Whole, Field(ge=1, le=MAX_TASKS)] = 20_000
+    duration: Period | None = None
+    warm_up: Seconds = 0.0
+    arrivals: Annotated[Literal["poisson", "periodic"], AnyCase] = "poisson"
     bursts: Bursts | None = None
     daily: Daily | None = None
     size: Sizes | None = None
@@ -240,7 +243,9 @@ class Tasks(LogSection):
     def _has_one_source(self, info: ValidationInfo) -> Self:
         check_distinct("kinds", ([kind.name] for kind in self.kinds))
         if self.file is not None:
-            for key in sorted(self.model_fields_set & {"rate", "count", "bursts", "daily"}):
+            for key in sorted(
+                self.model_fields_set & {"rate", "count", "duration", "arrivals", "bursts", "daily"}
+            ):
                 raise KeyProblem(
                     key,
                     "is for generated tasks, but these come from `file`. Remove it, with any `rate`, `count`"
@@ -255,12 +260,12 @@ class Tasks(LogSection):
             raise KeyProblem("window", "is a part of a trace, but no `file` is given.")
         if is_served(info):
             return self
-        if self.rate is None:
-            raise ValueError('give a trace as `file`, or a `rate` such as "1/s" to generate tasks.')
+        if self.duration and "count" in self.model_fields_set:
+            raise KeyProblem("duration", "and `count` each say when tasks stop. Give one.")
+        if self.duration and self.warm_up >= self.duration:
+            raise KeyProblem("warm_up", "must be shorter than `duration`, which includes it.")
         if self.kinds and not any(kind.share for kind in self.kinds):
             raise KeyProblem("kinds", "at least one needs a `share` above zero.")
-        if self.bursts and self.bursts.every * self.rate < 0.05:
-            raise KeyProblem("bursts.every", "is far shorter than the time between two tasks.")
         if self.runtime is None:
             for number, kind in enumerate(self.kinds):
                 if kind.runtime is None:

@@ -19,6 +19,7 @@ from fogline.scenario.placement import (
     MAX_MACHINES,
     MAX_RESTRICTED_KINDS,
     MAX_SLOTS,
+    MAX_TASKS,
     Machines,
     Outages,
     Placement,
@@ -69,6 +70,17 @@ class Scenario(Section):
         return self._name
 
     @property
+    def lends(self) -> bool:
+        """Whether it has a lending half to simulate."""
+        return bool(self.emergencies) and any(each.has_uplink for each in self.devices)
+
+    @property
+    def task_rate(self) -> float:
+        """Generated tasks a second: those of `tasks.rate`, and those that devices send of their own."""
+        own = sum(each.sends.rate * each.how_many for each in self.devices)
+        return (self.tasks.rate or 0.0 if self.tasks else 0.0) + own
+
+    @property
     def all_fragments(self) -> list[Fragment]:
         """A scenario that names no fragment has one."""
         return self.fragments or [Fragment(name="fragment")]
@@ -95,6 +107,8 @@ class Scenario(Section):
             raise KeyProblem("machines", "there are none. Add a [[machines]] table.")
         if self.tasks is None and not is_live:
             raise KeyProblem("tasks", "is missing. Add a [tasks] table with a `file` or a `rate`.")
+        if self.tasks and not is_live:
+            self._check_source(self.tasks)
         kinds = {kind for group in self.machines for kind in group.kinds or ()}
         _check_limit("machines", count, "machines", MAX_MACHINES)
         _check_limit(
@@ -103,19 +117,47 @@ class Scenario(Section):
         _check_limit("machines", len(kinds), "named kinds", MAX_RESTRICTED_KINDS)
         check_distinct("machines", (group.names for group in self.machines))
 
+    def _check_source(self, tasks: Tasks) -> None:
+        for number, each in enumerate(self.devices):
+            if each.sends.rate and tasks.file:
+                raise KeyProblem(
+                    f"devices[{number}].sends", "is a rate, but tasks come from `file`."
+                )
+            if each.sends.weight and self.task_rate and not tasks.rate:
+                problem = 'is a share of tasks.rate, which is missing. Give a rate, like "2/min".'
+                raise KeyProblem(f"devices[{number}].sends", problem)
+        if not (tasks.file or self.task_rate):
+            raise KeyProblem(
+                "tasks", 'give a trace as `file`, or a `rate` such as "1/s" to generate tasks.'
+            )
+        if tasks.bursts and tasks.bursts.every * self.task_rate < 0.05:
+            raise KeyProblem(
+                "tasks.bursts.every", "is far shorter than the time between two tasks."
+            )
+        if tasks.duration:
+            count = round(tasks.duration * tasks.speedup * self.task_rate)
+            _check_limit("tasks.duration", count, "tasks", MAX_TASKS)
+
     def _check_lending(self, is_live: bool) -> None:
         if not self.devices:
             raise KeyProblem("devices", "there are none. Add a [[devices]] table.")
-        if self.emergencies is None and not is_live:
+        for n, each in enumerate(self.devices if self.tasks is None and not self.machines else ()):
+            if not each.has_uplink:
+                raise KeyProblem(f"devices[{n}].rate", "is missing.")
+        if self.emergencies is None and self.tasks is None and not is_live:
             hint = "Add an [emergencies] table with a `file` or a `rate`."
             raise KeyProblem("emergencies", f"is missing. {hint}")
         _check_limit("devices", sum(each.how_many for each in self.devices), "devices", MAX_DEVICES)
         check_distinct("fragments", ([each.name] for each in self.fragments))
         check_distinct("devices", (each.names for each in self.devices))
         known = {label_key(each.name): each.name for each in self.all_fragments}
-        named = [(f"devices[{n}].fragment", each.fragment) for n, each in enumerate(self.devices)]
-        for n, each in enumerate(self.fragments):
-            named += [(f"fragments[{n}].neighbours", name) for name in each.neighbours]
+        named = [
+            (f"devices[{n}].fragment", each.fragment)
+            for n, each in enumerate(self.devices)
+            if each.has_uplink or each.fragment
+        ]
+        for n, fragment in enumerate(self.fragments):
+            named += [(f"fragments[{n}].neighbours", name) for name in fragment.neighbours]
         for key, name in named:
             if name is None and len(known) > 1:
                 raise KeyProblem(key, "is missing, and there is more than one fragment.")
@@ -124,9 +166,9 @@ class Scenario(Section):
                     key, f"{quote(name)} is not a fragment. {suggest(name, known.values())}"
                 )
         for n, devices in enumerate(self.devices):
-            if devices.match and not (self.emergencies and self.emergencies.file):
+            if devices.match and not getattr(self.emergencies or self.tasks, "file", None):
                 raise KeyProblem(
-                    f"devices[{n}].match", "needs a log, but emergencies has no `file`."
+                    f"devices[{n}].match", "needs a log that names devices, but there is no `file`."
                 )
         alarms, tasks = self.emergencies, self.tasks
         if alarms and alarms.file and tasks and tasks.file:

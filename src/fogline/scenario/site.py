@@ -1,7 +1,7 @@
-"""The machines of a scenario, as one seed draws them."""
+"""The machines of a scenario as one seed draws them, and as they are declared to policies."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,13 @@ from fogline.scenario.schema import Scenario
 from fogline.scenario.steps import Steps
 from fogline.tables.table import label_key
 
-if TYPE_CHECKING:
-    from fogline.compiled.structs import Rows
-    from fogline.scenario.outages import Mishap
-
 
 @dataclass(frozen=True)
 class Site:
-    """Everything that is declared before the first task: a column for each machine's figures."""
+    """Everything that is declared before the first task: a column for each machine's figures.
+
+    It is all that a policy is made from, so it holds nothing of the future. `Truth` has that.
+    """
 
     names: list[str]
     slots: NDArray[np.int64]
@@ -30,51 +29,26 @@ class Site:
     boot: NDArray[np.float64]
     idle_timeout: NDArray[np.float64]  # infinite for a machine that is always on
     latency: NDArray[np.float64]
-    watts: NDArray[np.float64]  # machine × (idle, busy)
     drops: bool  # whether a late task is dropped
     reserved: bool  # the link model
     kinds: Kinds
     pool_of: NDArray[np.int64]  # for each kind; a pool is a set of machines that may take it
     pools: NDArray[np.bool_]  # pool × machine
 
-    # What only the simulated world may look at.
-    group: NDArray[np.int64]  # each machine's entry in the scenario
-    link_steps: list[Steps | None]  # for each entry
-    speed_steps: list[Steps | None]
-    mishaps: "Rows[Mishap] | None" = None
-
     @property
     def replies(self) -> bool:
         """Whether an answer takes time to come back."""
         return bool(self.latency.any()) or self.kinds.have_results
-
-    @property
-    def is_rough(self) -> bool:
-        drifts = any(self.link_steps) or any(self.speed_steps) or self.mishaps is not None
-        has_more = self.kinds.have_deadlines or "estimate" in self.kinds.columns
-        return drifts or has_more or self.replies or bool(self.watts.any())
-
-    def at_best(self) -> tuple[NDArray[np.float64], ...]:
-        """Each machine's greatest bandwidth, and greatest speed, at any time."""
-        peaks = (
-            [steps.rates.max() if steps else 0 for steps in each]
-            for each in (self.link_steps, self.speed_steps)
-        )
-        return tuple(
-            map(
-                np.maximum,
-                (self.bandwidth, self.speed),
-                (np.array(each)[self.group] for each in peaks),
-            )
-        )
 
 
 def draw_figures(scenario: Scenario, seed: int) -> tuple[NDArray[Any], ...]:
     """Each machine's entry in the scenario, its speed and its bandwidth."""
     groups = scenario.machines
     group = np.repeat(np.arange(len(groups)), [each.how_many for each in groups])
-    speed = Mixture([_declared(each.speed) for each in groups]).draw(stream(seed, "speeds"), group)
-    bandwidth = Mixture([_declared(each.bandwidth) for each in groups]).draw(
+    speed = Mixture([as_declared(each.speed) for each in groups]).draw(
+        stream(seed, "speeds"), group
+    )
+    bandwidth = Mixture([as_declared(each.bandwidth) for each in groups]).draw(
         stream(seed, "links"), group
     )
     # Machines of one entry are numbered from the fastest link down, so that a number means much
@@ -96,22 +70,14 @@ def draw_site(scenario: Scenario, kinds: Kinds, seed: int) -> Site:
         idle_timeout=np.array(timeouts)[group],
         reserved=scenario.placement.link == "reserved",
         latency=np.array([each.latency for each in groups])[group],
-        watts=np.array(
-            [(m.idle_watts, m.idle_watts if m.busy_watts is None else m.busy_watts) for m in groups]
-        )[group],
         drops=scenario.placement.on_deadline == "drop",
-        group=group,
-        link_steps=[
-            each.bandwidth if isinstance(each.bandwidth, Steps) else None for each in groups
-        ],
-        speed_steps=[each.speed if isinstance(each.speed, Steps) else None for each in groups],
         kinds=kinds,
         pool_of=pool_of,
         pools=np.ascontiguousarray(pools[:, group]),
     )
 
 
-def _declared(figure: Steps | Distribution) -> Distribution:
+def as_declared(figure: Steps | Distribution) -> Distribution:
     return Distribution(fixed=figure.mean) if isinstance(figure, Steps) else figure
 
 
@@ -132,9 +98,9 @@ def _pools(scenario: Scenario, kinds: Kinds) -> tuple[NDArray[np.int64], NDArray
     row = np.array([number.get(label_key(name), len(named)) for name in kinds.names])
     rows = np.array([[not only or key in only for only in takes] for key in [*named, None]])
     rows &= np.array([each.how_many > 0 for each in scenario.machines])
-    if homeless := [kinds.names[kind] for kind in np.flatnonzero(rows.sum(axis=1)[row] == 0)]:
+    if unplaced := [kinds.names[kind] for kind in np.flatnonzero(rows.sum(axis=1)[row] == 0)]:
         raise InputError(
-            f"{scenario.name}: machines: none takes tasks of the kind {listed(homeless)}."
+            f"{scenario.name}: machines: none takes tasks of the kind {listed(unplaced)}."
             " Add it to a machine's `kinds`, or `exclude` those tasks."
         )
     used, kind_row = np.unique(row, return_inverse=True)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fogline.errors import InputError
+from fogline.scenario.city import City
 from fogline.scenario.distributions import stream
 from fogline.scenario.emergencies import Alarms
 from fogline.scenario.merging import OVER
+from fogline.scenario.schema import Scenario
 
 NO_DEVICE = -1
 MAX_ADDED = 50_000_000
@@ -19,26 +22,56 @@ Columns = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Sources:
-    alarms: Alarms
+    scenario: Scenario
+    city: City
+    alarms: Alarms | None
 
     def figure(self, key: str) -> NDArray[np.float64]:
         """One of the devices' keys, for each row of the city. A surplus has 0."""
-        values = [getattr(each, key) or 0.0 for each in self.alarms.scenario.devices]
-        return np.array([*values, 0.0], np.float64)[self.alarms.city.group]
+        values = [attrgetter(key)(each) or 0.0 for each in self.scenario.devices]
+        return np.array([*values, 0.0], np.float64)[self.city.group]
+
+    @property
+    def are_sending(self) -> NDArray[np.bool_]:
+        return self.figure("sends.weight") + self.figure("sends.rate") > 0
+
+    def streams(self) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """The rate of each stream of generated tasks, and its device. That of `tasks.rate` has none."""
+        assert self.scenario.tasks is not None
+        rates = np.append(self.figure("sends.rate"), self.scenario.tasks.rate or 0.0)
+        return rates[rates > 0], np.append(np.arange(len(rates) - 1), NO_DEVICE)[rates > 0]
 
     def join(
         self, parts: Iterator[Columns], count: int, seed: int, purpose: str
     ) -> Iterator[Columns]:
         """The first `count` of these tasks and of those that emergencies add, with their sources."""
+        parts = self._with_devices(parts, stream(seed, f"{purpose} sources"))
+        return self._with_emergencies(parts, count, seed, purpose) if self.alarms else parts
+
+    def _with_devices(
+        self, parts: Iterator[Columns], rng: np.random.Generator
+    ) -> Iterator[Columns]:
+        (rates, devices), weights = self.streams(), self.figure("sends.weight")
+        for given in parts:
+            count, streams = len(given["arrival"]), given.pop("stream", None)
+            if "device" not in given:
+                if streams is None and len(rates) > 1:
+                    streams = rng.choice(len(rates), count, p=rates / rates.sum())
+                only = devices[0] if len(devices) else NO_DEVICE
+                given["device"] = np.full(count, only) if streams is None else devices[streams]
+                if weights.any():
+                    is_shared = given["device"] == NO_DEVICE
+                    shares = weights / weights.sum()
+                    given["device"][is_shared] = rng.choice(len(shares), is_shared.sum(), p=shares)
+            yield given
+
+    def _with_emergencies(
+        self, parts: Iterator[Columns], count: int, seed: int, purpose: str
+    ) -> Iterator[Columns]:
         device, start, end = self._emergencies(seed, purpose)
-        starts, sends = device + 1j * start, self.figure("sends")  # complex numbers sort as pairs
-        rng, taken = stream(seed, f"{purpose} sources"), 0
+        starts, taken = device + 1j * start, 0  # complex numbers sort as pairs
         added = self._added(device, start, end, stream(seed, f"{purpose} clips"))
         for given in parts:
-            if "device" not in given:
-                given["device"] = rng.choice(
-                    len(sends), len(given["arrival"]), p=sends / sends.sum()
-                )
             if len(added["arrival"]):
                 upto = int(np.searchsorted(added["arrival"], given["arrival"][-1], "right"))
                 both = {key: np.append(given[key], added[key][taken:upto]) for key in added}
@@ -54,6 +87,7 @@ class Sources:
 
     def _emergencies(self, seed: int, purpose: str) -> tuple[NDArray[Any], ...]:
         """Device, start and end, by device and then by time."""
+        assert self.alarms is not None
         events = np.asarray(self.alarms.events(seed, purpose).rows)
         events = events[events["subject"].argsort(kind="stable")]
         ends = events["extra"] == OVER
@@ -72,7 +106,7 @@ class Sources:
         rng: np.random.Generator,
     ) -> Columns:
         """For each kind that has a rate in an emergency: one at the alarm, and then Poisson."""
-        tasks, is_sender = self.alarms.scenario.tasks, self.figure("sends")[device] > 0
+        tasks, is_sender = self.scenario.tasks, self.are_sending[device]
         assert tasks is not None
         device, start, span = device[is_sender], start[is_sender], (end - start)[is_sender]
         if sum(kind.in_emergency or 0 for kind in tasks.kinds) * span.sum() > MAX_ADDED:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fogline.errors import InputError
 from fogline.scenario.arrivals import Arrivals
 from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.kinds import Kinds
@@ -29,6 +30,10 @@ class Batch(NamedTuple):
     device: NDArray[np.int64] = np.zeros(0, np.int64)  # its row in the city, or -1 for none
     urgent: NDArray[np.bool_] = np.zeros(0, bool)  # whether that was in an emergency
 
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.zeros(0), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -36,7 +41,7 @@ class Workload:
 
     tasks: Tasks
     kinds: Kinds
-    count: int
+    count: int  # of its tasks; where they last for a duration, about so many
     trace: dict[str, NDArray[Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     origin: float = 0.0  # the trace's own time of its first arrival
@@ -48,22 +53,32 @@ class Workload:
     @property
     def span(self) -> float:
         """The time of the last arrival; for generated tasks, the expected one."""
-        if self.tasks.rate is None:
+        if self.trace:
             return float(self.trace["arrival"][-1])
-        return self.count / self.tasks.rate / self.tasks.speedup
+        return self.tasks.duration or self.count / self._rates.sum() / self.tasks.speedup
+
+    def extent(self, seed: int) -> tuple[int, float]:
+        """Just how many tasks a seed has, and when the last is born. It may take a pass over them."""
+        count, last = 0, 0.0
+        for given in self._births(seed, "judging", None):
+            count, last = count + len(given["arrival"]), float(given["arrival"][-1])
+        if not count:
+            raise InputError(f"tasks.duration: seed {seed} has no task in so short a time.")
+        return count, last
+
+    def count_of(self, seed: int) -> int:
+        return self.extent(seed)[0] if self.tasks.duration else self.count
 
     def batches(
         self, seed: int, purpose: str = "judging", count: int | None = None
     ) -> Iterator[Batch]:
         """Each `purpose` gets tasks of its own, so no learner trains on those that judge it."""
-        count = self.count if count is None else count
         sizes = Mixture([size or Distribution() for size in self.kinds.sizes])
         runtimes = Mixture([runtime or Distribution() for runtime in self.kinds.runtimes])
         rngs = {part: stream(seed, f"{purpose} {part}") for part in ("size", "runtime", "result")}
         results = Mixture([size or Distribution() for size in self.kinds.result_sizes])
         deadlines = np.array([deadline or np.inf for deadline in self.kinds.deadlines])
-        parts = self._arrivals(seed, purpose, count)
-        for given in self.sources.join(parts, count, seed, purpose) if self.sources else parts:
+        for given in self._births(seed, purpose, count):
             if "size" not in given:
                 given["size"] = sizes.draw(rngs["size"], given["kind"])
             if "runtime" not in given:
@@ -73,7 +88,7 @@ class Workload:
             if self.kinds.have_deadlines:
                 own = given.get("deadline", np.nan)
                 given["deadline"] = np.where(np.isnan(own), deadlines[given["kind"]], own)
-            if self.sources:
+            if self.sources and self.sources.alarms:
                 soon = np.minimum(given["deadline"], self.sources.alarms.section.deadline)
                 given["deadline"] = np.where(given["urgent"], soon, given["deadline"])
             yield Batch(**given)
@@ -81,15 +96,32 @@ class Workload:
     def whole(self, seed: int) -> Batch:
         return Batch(*map(np.concatenate, zip(*self.batches(seed), strict=True)))
 
+    @property
+    def _rates(self) -> NDArray[np.float64]:
+        return self.sources.streams()[0] if self.sources else np.array([self.tasks.rate])
+
+    def _births(self, seed: int, purpose: str, count: int | None) -> Iterator[Columns]:
+        """So many tasks or, for None, as many as the scenario says."""
+        until = self.tasks.duration if count is None else None
+        count = (1 << 62 if until else self.count) if count is None else count
+        parts = self._arrivals(seed, purpose, count)
+        for given in self.sources.join(parts, count, seed, purpose) if self.sources else parts:
+            if until and given["arrival"][-1] >= until:
+                if kept := int(np.searchsorted(given["arrival"], until)):
+                    yield {name: column[:kept] for name, column in given.items()}
+                return
+            yield given
+
     def _arrivals(self, seed: int, purpose: str, count: int) -> Iterator[Columns]:
-        arrivals = None if self.trace else Arrivals(self.tasks, seed, purpose)
+        arrivals = None if self.trace else Arrivals(self.tasks, self._rates, seed, purpose)
         shares = np.array([kind.share for kind in self.tasks.kinds] or [1.0])
         rng = stream(seed, f"{purpose} kind")
         for first in range(0, count, BATCH):
             last = min(first + BATCH, count)
             given = {name: column[first:last] for name, column in self.trace.items()}
             if arrivals:
-                given["arrival"] = arrivals.take(last - first)
+                given["arrival"], streams = arrivals.take(last - first)
+                given |= {"stream": streams} if self.sources and streams is not None else {}
                 given["kind"] = _draw_kinds(rng, shares, last - first)
             yield given
 

@@ -21,15 +21,15 @@ from fogline.report.folder import replacing_results
 from fogline.report.html import render
 from fogline.report.page import Page
 from fogline.report.shown import Shown
-from fogline.results.half import Results
+from fogline.results.base import Results
 from fogline.results.joint import JointResults
 from fogline.results.lending import LendingResults
 from fogline.results.placement import PlacementResults
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
 from fogline.scenario.schema import Scenario
+from fogline.study.base import Study, announce
 from fogline.study.entrants import HEURISTICS, Entrant, Named, entrants, names
-from fogline.study.half import Study, announce
 from fogline.study.jobs import Runner
 from fogline.study.joint import JointStudy
 from fogline.study.lending import LendingStudy
@@ -201,13 +201,14 @@ def open_studies(
         else [policies]
     )
     named, halves = None if named is None else list(named), decisions_of(scenario)
-    fields = entrants(named or (), [*halves, *["joint"] * (len(halves) == 2)])
+    offloads = bool(scenario.devices) and halves == ["placement"]
+    fields = entrants(named or (), [*halves, *["joint"] * (len(halves) == 2)], offloads)
     if named is not None and not any(fields.values()):
         raise InputError("Name at least one policy, or give None for all.")
     inputs, reward = read_inputs(scenario), load(reward) if isinstance(reward, str) else reward
     if not (inputs.workload and inputs.workload.sources):
         fields = entrants(named or (), halves) if fields.pop("joint", None) else fields
-    elif named is None:
+    elif named is None and scenario.lends:
         fields = {"joint": []}
     studies = [STUDIES[half](inputs) for half, field in fields.items() if field or named is None]
     fields = {each.decision: fields[each.decision] or each.everyone() for each in studies}
@@ -238,7 +239,7 @@ def _to_compile(fields: dict[str, list[Entrant]]) -> list[str]:
 
 
 def decisions_of(scenario: Scenario) -> list[str]:
-    return ["placement"] * bool(scenario.tasks) + ["lending"] * bool(scenario.emergencies)
+    return ["placement"] * bool(scenario.tasks) + ["lending"] * scenario.lends
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:

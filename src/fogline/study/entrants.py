@@ -13,12 +13,14 @@ import fogline.lending.policies.adaptive
 
 import fogline.placement.policies.heuristics  # isort: skip
 import fogline.placement.policies.adaptive.policy  # noqa: F401
+from fogline.compiled.functions import Hook
 from fogline.errors import InputError, quote, suggest
 from fogline.learning.policy_file import Trained
 from fogline.lending.policies.base import HEURISTICS as LENDING_HEURISTICS
 from fogline.lending.policies.q_learning import POLICY as Q_LEARNING
 from fogline.placement.policies.base import HEURISTICS as PLACEMENT_HEURISTICS
 from fogline.placement.policies.learners import LEARNERS as PLACEMENT_LEARNERS
+from fogline.placement.sides import RULES
 
 Single = str | os.PathLike[str] | Trained | OwnPolicy
 Named = Single | tuple[Single, Single]  # a pair is a lending policy and a placement policy
@@ -40,6 +42,12 @@ class Entrant:
     trained: Trained | None = None
     own: OwnPolicy | None = None
     pair: tuple["Entrant", ...] = ()
+    side: str | None = None  # one of SIDES
+
+    @property
+    def side_rule(self) -> Hook | None:
+        """A built-in's rule for whether a device keeps its task."""
+        return RULES[self.side or ("quickest" if self.policy == "adaptive" else "always-offload")]
 
 
 def names(decision: str) -> list[str]:
@@ -50,16 +58,21 @@ def plain(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
-def entrants(named: Iterable[Named], decisions: Iterable[str]) -> dict[str, list[Entrant]]:
+def entrants(
+    named: Iterable[Named], decisions: Iterable[str], offloads: bool = False
+) -> dict[str, list[Entrant]]:
     """For each of a scenario's halves, the policies that apply to it. A repeat enters once.
 
-    A pair enters "joint" if that is among them, and else each half by itself.
+    A pair enters "joint" if that is among them, and else each half by itself. `offloads` says
+    that devices send tasks though nothing is lent, so that SIDES are policies by themselves.
     """
     fields: dict[str, dict[str, Entrant]] = {decision: {} for decision in decisions}
     for each in _with_all(named, fields):
         found = _entrants(each)
+        if offloads and isinstance(each, str) and plain(each) in SIDES:
+            found = {"placement": found["joint"].pair[1]}
         if pair := found.get("joint"):
-            if "joint" not in fields and pair.pair[1].label in SIDES:
+            if "joint" not in fields and pair.pair[1].side:
                 raise InputError(
                     f"{quote(pair.pair[1].label)} needs devices that send tasks, in a simulation."
                 )
@@ -97,7 +110,7 @@ def _pair(lending: Named, placement: Named, given: object) -> dict[str, Entrant]
     lender = _entrants(lending).get("lending")
     is_side = isinstance(placement, str) and plain(placement) in SIDES
     placer = (
-        Entrant(plain(str(placement)), "adaptive")
+        Entrant(plain(str(placement)), "adaptive", side=plain(str(placement)))
         if is_side
         else _entrants(placement).get("placement")
     )

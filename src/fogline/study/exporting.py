@@ -13,8 +13,8 @@ from fogline.files import whole_files
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
 from fogline.scenario.merging import OVER
+from fogline.study.base import announce
 from fogline.study.comparison import inert, seed_list
-from fogline.study.half import announce
 from fogline.tables.formats import MAX_ROWS
 
 _log = logging.getLogger("fogline")
@@ -31,7 +31,7 @@ def tasks(
     columns = workload.whole(seed_list([seed])[0])._asdict()
     table = pl.DataFrame({name: column for name, column in columns.items() if len(column)})
     if workload.sources:
-        devices = pl.Series([*workload.sources.alarms.city.names, None])
+        devices = pl.Series([*workload.sources.city.names, None])
         table = table.with_columns(device=devices.gather(table["device"]))
     known = pl.col(pl.Float64).replace(np.inf, None).fill_nan(None)
     return table.with_columns(known, kind=pl.Series(workload.kinds.names).gather(table["kind"]))

@@ -2,39 +2,40 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from fogline.compiled.slices import Progress
+from fogline.engine.meters import DISTRIBUTION, Outcome
 from fogline.errors import InputError
-from fogline.joint import world
-from fogline.joint.simulation import MAX_TASKS, Outcome, Simulation
-from fogline.placement.simulation import DISTRIBUTION
 from fogline.results.figures import mean_by
 from fogline.results.joint import JointResults
 from fogline.scenario.inputs import Inputs
-from fogline.study.entrants import Entrant, entrants
-from fogline.study.half import Study, labelled, stacked
+from fogline.study.base import Study, stacked
+from fogline.study.entrants import SIDES, Entrant, entrants
 from fogline.study.jobs import Job
 from fogline.study.lending import LendingStudy
 from fogline.study.lending import Run as LendingRun
-from fogline.study.placement import PlacementStudy, check_log_size
+from fogline.study.logs import check_log_size
+from fogline.study.placement import PlacementStudy
+from fogline.study.placement import Run as PlacementRun
+from fogline.study.uplinks import horizon
 
-_AFTERWARDS = 3600.0  # seconds after the last task, for which capacities go on changing
-_RULES = {"local": world.LOCAL, "always-offload": world.ALWAYS_OFFLOAD}
 _STORY = ("none+least-allocated", "adaptive+least-allocated", "none+adaptive", "q-learning+tlrl")
 
 
 @dataclass(frozen=True)
 class Run:
     entrant: Entrant
-    seed: int
-    outcome: Outcome
+    placed: PlacementRun
     rates: pl.DataFrame | None
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.placed.outcome
 
 
 class JointStudy(Study):
@@ -48,16 +49,11 @@ class JointStudy(Study):
         if self.workload.sources is None:
             raise InputError(f"{self.scenario.name}: no device sends tasks. Give some `sends`.")
         self.sources = self.workload.sources
-        if self.workload.count > MAX_TASKS:
-            raise InputError(
-                f"{self.scenario.name}: tasks: {self.workload.count:,} are past the limit of {MAX_TASKS:,} for"
-                " a pair. Name single policies."
-            )
 
     def everyone(self) -> list[Entrant]:
         able = {each.label for half in (self.placing, self.lending) for each in half.everyone()}
         named = [pair for pair in _STORY if set(pair.split("+")) <= able]
-        named += [f"adaptive+{rule}" for rule in _RULES if self.sources.figure("speed").any()]
+        named += [f"adaptive+{rule}" for rule in SIDES if self.sources.figure("speed").any()]
         return entrants([*named, "adaptive+adaptive"], ["joint"])["joint"]
 
     def introduce(self, field: Sequence[Entrant], reward: Any = None) -> bool:
@@ -82,60 +78,33 @@ class JointStudy(Study):
             for job in [self.placing.job(entrant.pair[1], seed)]
         ]
 
-    def lend(
-        self, lender: Entrant, seed: int, last_arrival: float, progress: Progress
-    ) -> LendingRun:
-        return self.lending.run(lender, seed, True, 0, progress, last_arrival + _AFTERWARDS)
+    def lend(self, lender: Entrant, seed: int, progress: Progress) -> LendingRun:
+        return self.lending.run(lender, seed, True, 0, progress, horizon(self.workload, seed))
 
     def results(self, runs: Sequence[Run]) -> JointResults:
         if not all(run.outcome.figures["urgent_tasks"] for run in runs):
             self.note(
                 "On some seeds no task was sent in an emergency, so there is no answer to time."
             )
-        rows = [{"policy": r.entrant.label, "seed": r.seed, **r.outcome.figures} for r in runs]
         answers = stacked(
             {"policy": r.entrant.label, "share": DISTRIBUTION, "delay": r.outcome.answers}
             for r in runs
         )
         rates = [run.rates for run in runs if run.rates is not None]
         return JointResults(
-            runs=pl.DataFrame(rows),
-            count=self.workload.count,
-            machines=len(self.placing.machines),
+            **self.placing.shared_results([run.placed for run in runs]),
             devices=int((self.lending.city.group >= 0).sum()),
             pairs={
                 r.entrant.label: (r.entrant.pair[0].label, r.entrant.pair[1].label) for r in runs
             },
             answers=mean_by(answers.fill_nan(None), "policy", "share"),
-            log=pl.concat(map(self._log_of, runs)) if rates else None,
             rate_log=pl.concat(rates) if rates else None,
         )
 
     def _run(self, entrant: Entrant, seed: int, keep_log: bool, progress: Progress) -> Run:
-        (lender, placer), tasks = entrant.pair, self.workload.whole(seed)
-        lent = self.lend(lender, seed, tasks.arrival[-1], lambda _: progress(0))
-        placing, binding, _ = self.placing.ready(placer, seed, True, progress)
-        rule = world.QUICKEST if placer.policy == "adaptive" else world.ALWAYS_OFFLOAD
-        rule = world.OWN if binding.runs_here else _RULES.get(placer.label, rule)
-        run = Simulation(placing, self.sources, tasks, lent.outcome.log, rule, binding.runs_here)
-        with binding.watching(progress) as watched:
-            outcome = run.run(watched, keep_log)
-        outcome.figures["unmet"] = lent.outcome.figures["unmet"]
-        rates = (
-            self.lending.log_of(lent).with_columns(policy=pl.lit(entrant.label))
-            if keep_log
-            else None
-        )
-        return Run(entrant, seed, outcome, rates)
-
-    def _log_of(self, run: Run) -> pl.DataFrame:
-        log = run.outcome.log
-        assert log is not None
-        device = pl.Series([*self.lending.city.names, None]).gather(log["device"])
-        machine = pl.Series([*self.placing.machines, None]).gather(log["machine"])
-        ran_here = np.isnan(log["uploaded"])
-        tasks = pl.DataFrame({"task": np.arange(len(ran_here)), **log}, nan_to_null=True)
-        tasks = tasks.with_columns(
-            device=device, machine=device.zip_with(pl.Series(ran_here), machine)
-        )
-        return labelled(tasks, run.entrant.label, run.seed)
+        lender, placer = entrant.pair
+        lent = self.lend(lender, seed, lambda _: progress(0))
+        placed = self.placing.run(placer, seed, keep_log, False, False, progress, lent.outcome.log)
+        placed.outcome.figures["unmet"] = lent.outcome.figures["unmet"]
+        rates = self.lending.log_of(replace(lent, label=entrant.label)) if keep_log else None
+        return Run(entrant, replace(placed, label=entrant.label), rates)

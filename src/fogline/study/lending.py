@@ -24,8 +24,8 @@ from fogline.results.lending import SBM, UNMET, LendingResults
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
 from fogline.scenario.merging import Events
+from fogline.study.base import Study, labelled, some_of, stacked
 from fogline.study.entrants import Entrant
-from fogline.study.half import Study, labelled, some_of, stacked
 from fogline.study.jobs import Job
 
 _HISTORY = 20_000  # changes of loans, kept for the timeline

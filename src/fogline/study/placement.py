@@ -11,34 +11,37 @@ import polars as pl
 
 from fogline.compiled.slices import Progress
 from fogline.compiled.structs import Struct
-from fogline.errors import InputError
+from fogline.engine.meters import DISTRIBUTION, Outcome
+from fogline.engine.simulation import Plan, Simulation
 from fogline.learning.policy_file import Trained
 from fogline.own.binding import Binding
 from fogline.own.compiling import REWARD_PLACEMENT
-from fogline.placement.demand import Demand, check_backlog
 from fogline.placement.fleet import new_fleet
 from fogline.placement.policies.adaptive.policy import POLICY as ADAPTIVE
 from fogline.placement.policies.adaptive.policy import new_adaptive, tuned_weights
 from fogline.placement.policies.base import HEURISTICS, Policy
 from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
-from fogline.placement.simulation import DISTRIBUTION, Outcome, Simulation
-from fogline.placement.training import Curve, Point, check_step, pieces, train
-from fogline.placement.tuning import POPULATION, ROUNDS, tune
 from fogline.results.figures import mean_by
-from fogline.results.placement import MEAN_DELAY, UTILISATION, PlacementResults
+from fogline.results.placement import UTILISATION, PlacementResults
+from fogline.results.tasks import MEAN_DELAY
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
 from fogline.scenario.outages import load_failures
 from fogline.scenario.placement import Target
-from fogline.scenario.site import Site, draw_site, idle_machine_notes
+from fogline.scenario.site import idle_machine_notes
 from fogline.scenario.steps import readings_of
+from fogline.scenario.truth import Truth, draw_truth
 from fogline.scenario.workload import Batch
-from fogline.study.entrants import Entrant
-from fogline.study.half import Study, labelled, some_of, stacked
+from fogline.study.base import Study, labelled, some_of, stacked
+from fogline.study.curves import Curve, Point, check_step, pieces, train
+from fogline.study.demand import Demand, check_backlog
+from fogline.study.entrants import SIDES, Entrant, entrants
 from fogline.study.jobs import Job
+from fogline.study.logs import check_log_size, groups_of, task_log
+from fogline.study.tuning import POPULATION, ROUNDS, tune
+from fogline.study.uplinks import unlent_rates
 from fogline.units import number
 
-MAX_LOG_ROWS = 200_000_000
 # Of a task while learning, and while frozen, against one under a simple heuristic.
 _COSTS = {"dqn": (400, 30), "tlrl": (100, 15), "q-table": (15, 10), "adaptive": (3, 3)}
 _CURVE = dict.fromkeys(("mean_delay", "utilisation", "reward", "q"), pl.Float64)
@@ -67,17 +70,19 @@ class PlacementStudy(Study):
         outages = self.scenario.outages
         self.failures = load_failures(outages, self.machines, self.workload) if outages else None
         self.note(*self.failures.notes if self.failures else ())
-        check_backlog(self.site(0), self.workload)  # which also refuses a kind that none takes
+        check_backlog(self.truth(0), self.workload)  # which also refuses a kind that none takes
         self.excerpt, self.readings = self.workload.excerpt, [*self.workload.readings]
         self.readings += self.failures.readings if self.failures else []
         self.readings += readings_of(each.bandwidth for each in self.scenario.machines)
+        self.readings += readings_of(each.bandwidth for each in self.scenario.devices)
+        if (sources := self.workload.sources) and not self.scenario.lends:
+            self.readings += (
+                sources.alarms.readings if sources.alarms else readings_of(sources.city.capacity)
+            )
         self.note(*self.workload.notes, *idle_machine_notes(self.scenario, self.workload.kinds))
 
-    def site(self, seed: int, purpose: str = "judging") -> Site:
-        site = draw_site(self.scenario, self.workload.kinds, seed)
-        return (
-            replace(site, mishaps=self.failures.mishaps(seed, purpose)) if self.failures else site
-        )
+    def truth(self, seed: int, purpose: str = "judging") -> Truth:
+        return draw_truth(self.scenario, self.workload, self.failures, seed, purpose)
 
     def introduce(self, field: Sequence[Entrant], reward: Any = None) -> bool:
         binding, self._reward = Binding("The reward"), reward
@@ -88,14 +93,20 @@ class PlacementStudy(Study):
 
     def bind(self, entrant: Entrant, seed: int) -> tuple[Binding, Any, Struct]:
         assert entrant.own is not None
-        binding, fleet = Binding(entrant.label), new_fleet(self.site(seed), stream(seed, "policy"))
+        binding, fleet = (
+            Binding(entrant.label),
+            new_fleet(self.truth(seed).site, stream(seed, "policy")),
+        )
         return binding, *binding.policy(entrant.own, fleet)
 
     def everyone(self) -> list[Entrant]:
+        field, sources = super().everyone(), self.workload.sources
+        if sources and not self.scenario.lends and sources.figure("speed").any():
+            field += entrants(SIDES, ["placement"], offloads=True)["placement"]
         if len(self.machines) <= MAX_MACHINES:
-            return super().everyone()
+            return field
         self.note(f"The paper's learners take at most {MAX_MACHINES:,} machines, so sit this out.")
-        return [each for each in super().everyone() if each.policy not in LEARNERS]
+        return [each for each in field if each.policy not in LEARNERS]
 
     def jobs(
         self, field: Sequence[Entrant], seeds: Sequence[int], keep_log: bool
@@ -119,18 +130,18 @@ class PlacementStudy(Study):
         judged, trains = self.workload.count, entrant.learns and not self.workload.trace
         trained = self.settings.learning.train_tasks if trains else 0
         cost = trained * learning + judged * (learning if entrant.learns and not trains else frozen)
-        run = partial(self._run, entrant, seed, keep_log, weighs_demand, keep_learner)
+        run = partial(self.run, entrant, seed, keep_log, weighs_demand, keep_learner)
         return Job(run, trained + judged, cost / (trained + judged))
 
     def train(
-        self, name: str, site: Site, seed: int, progress: Progress, checks: bool = True
+        self, name: str, truth: Truth, seed: int, progress: Progress, checks: bool = True
     ) -> Curve:
         binding = Binding("The reward")
-        curve = self._new_curve(name, site, seed, binding)
+        curve = self._new_curve(name, truth, seed, binding)
         with binding.watching(progress) as watched:
             train(
                 curve,
-                site,
+                truth,
                 self.workload,
                 seed,
                 self.settings.learning.train_tasks,
@@ -144,7 +155,7 @@ class PlacementStudy(Study):
             return f"After {point['tasks']:>6,} tasks: {MEAN_DELAY.name(point)}, {UTILISATION.name(point)}"
 
         def run(progress: Progress) -> tuple[Trained, list[str]]:
-            curve = self.train(name, self.site(seed, "training"), seed, progress)
+            curve = self.train(name, self.truth(seed, "training"), seed, progress)
             assert curve.best is not None
             kept = max(reversed(curve.points), key=lambda point: point["reward"])
             ending = f"Kept the check with the greatest reward. {line(kept)}"
@@ -155,7 +166,7 @@ class PlacementStudy(Study):
 
         def tuned(progress: Progress) -> tuple[Trained, list[str]]:
             trained, ratio = tune(
-                self.site(seed, "training"), self.settings, self.workload, seed, progress
+                self.truth(seed, "training"), self.settings, self.workload, seed, progress
             )
             gain = (
                 f"cost {1 - ratio:.1%} less than" if ratio < 1 else "did not beat, and give way to,"
@@ -172,20 +183,17 @@ class PlacementStudy(Study):
         demands = [run.demand for run in runs if run.demand]
         load = float(np.mean([demand.load for demand in demands]))
         if load > 1:
+            which = " that offloads all" * ("ran_locally" in runs[0].outcome.figures)
             self.note(
                 f"The load is about {load:.0%} of what the machines can carry, so queues grow"
-                " under every policy, and delays depend on how long the run is."
+                f" under every policy{which}, and delays depend on how long the run is."
             )
         self._note_missed_target(runs)
         delays = [
             {"policy": r.label, "share": DISTRIBUTION, "delay": r.outcome.delays} for r in runs
         ]
         return PlacementResults(
-            runs=pl.DataFrame(
-                [{"policy": r.label, "seed": r.seed, **r.outcome.figures} for r in runs]
-            ),
-            count=self.workload.count,
-            machines=len(self.machines),
+            **self.shared_results(runs),
             floor=float(np.mean([demand.floor for demand in demands])),
             load=load,
             delays=mean_by(stacked(delays), "policy", "share"),
@@ -200,34 +208,37 @@ class PlacementStudy(Study):
             ),
             curves=curve_table(runs),
             learned_online=bool(self.workload.trace),
-            log=pl.concat(map(self._log_of, runs)) if len(runs[0].outcome.log) else None,
         )
+
+    def shared_results(self, runs: Sequence[Run]) -> dict[str, Any]:
+        """The fields that the results of pairs have too."""
+        sources, kinds = self.workload.sources, self.workload.kinds
+        names = kinds.names, sources.city.names if sources else []
+        logs = (
+            labelled(task_log(run.outcome, self.machines, *names), run.label, run.seed)
+            for run in runs
+        )
+        firsts = [run.outcome.kinds for run in runs if run.label == runs[0].label]
+        return {
+            "runs": pl.DataFrame(
+                [{"policy": r.label, "seed": r.seed, **r.outcome.figures} for r in runs]
+            ),
+            "count": round(
+                np.mean([(each["finished"] + each["dropped"]).sum() for each in firsts])
+            ),
+            "machines": len(self.machines),
+            "has_deadlines": kinds.have_deadlines,
+            "drops": kinds.have_deadlines and self.settings.on_deadline == "drop",
+            "groups": groups_of([(run.label, run.outcome) for run in runs], *names),
+            "log": pl.concat(logs) if len(runs[0].outcome.log) else None,
+        }
 
     def _note_missed_target(self, runs: Sequence[Run]) -> None:
         for label in dict.fromkeys(run.label for run in runs if run.policy == ADAPTIVE.name):
             figures = [run.outcome.figures for run in runs if run.label == label]
             self.note(*missed_target(self.settings.target, label, figures))
 
-    def ready(
-        self, entrant: Entrant, seed: int, keep_log: bool, progress: Progress
-    ) -> tuple[Simulation, Binding, Curve | None]:
-        """A run that has yet to be fed, with any learner trained."""
-        site, workload = self.site(seed), self.workload
-        state: Struct | None
-        curve: Curve | None = None
-        if entrant.own:
-            binding, policy, state = self.bind(entrant, seed)
-        else:
-            binding = Binding("The reward")
-            policy, state, curve = self._prepare(entrant, site, seed, progress, binding)
-        rng = stream(seed, "choices")
-        return (
-            Simulation(site, policy, state, rng, workload.count, workload.span, keep_log),
-            binding,
-            curve,
-        )
-
-    def _run(
+    def run(
         self,
         entrant: Entrant,
         seed: int,
@@ -235,32 +246,42 @@ class PlacementStudy(Study):
         weighs_demand: bool,
         keep_learner: bool,
         progress: Progress,
+        rates: Any = None,
     ) -> Run:
-        workload, (run, binding, curve) = (
-            self.workload,
-            self.ready(entrant, seed, keep_log, progress),
-        )
-        demand = Demand(run.site) if weighs_demand else None
+        """`rates` is a lending run's log. A scenario that lends runs its half alone without one."""
+        truth, workload, binding = self.truth(seed), self.workload, Binding("The reward")
+        state: Struct | None
+        if entrant.own:
+            (binding, policy, state), curve = self.bind(entrant, seed), None
+        else:
+            policy, state, curve = self._prepare(entrant, truth, seed, progress, binding)
+        is_alone = self.scenario.lends and rates is None
+        plan = self.plan(seed, keep_log, rates)
+        run = Simulation(truth, policy, state, stream(seed, "choices"), plan)
+        if run.options and truth.senders and truth.senders.speed.any() and not is_alone:
+            if own := binding.runs_here:
+                run.options.runs_here, run.options.runs_here_state = own.entry, own.address
+            elif rule := entrant.side_rule:
+                run.options.runs_here = rule.address
+        demand = Demand(truth, plan.warm_up) if weighs_demand else None
         batches = demand.watch(workload.batches(seed)) if demand else workload.batches(seed)
         if curve and entrant.learns and workload.trace:
             batches = _noted(batches, curve, run, check_step(workload.count))
         with binding.watching(progress) as watched:
             outcome = run.run(batches, watched)
-        learner = curve.learner if curve and keep_learner else None
-        return Run(
-            entrant.label,
-            entrant.policy,
-            seed,
-            outcome,
-            curve.points if curve else [],
-            demand,
-            learner,
-        )
+        points, learner = (curve.points, curve.learner) if curve else ([], None)
+        kept = learner if keep_learner else None
+        return Run(entrant.label, entrant.policy, seed, outcome, points, demand, kept)
+
+    def plan(self, seed: int, keep_log: bool, rates: Any) -> Plan:
+        workload = self.workload
+        rates = rates if self.scenario.lends else unlent_rates(workload, seed)
+        return Plan(workload.count_of(seed), workload.span, workload.tasks.warm_up, keep_log, rates)
 
     def _prepare(
-        self, entrant: Entrant, site: Site, seed: int, progress: Progress, binding: Binding
+        self, entrant: Entrant, truth: Truth, seed: int, progress: Progress, binding: Binding
     ) -> tuple[Policy, Struct | None, Curve | None]:
-        options = self.settings.learning
+        options, site = self.settings.learning, truth.site
         if entrant.trained and entrant.policy == ADAPTIVE.name:
             return ADAPTIVE, new_adaptive(site, self.settings, tuned_weights(entrant.trained)), None
         if entrant.trained:
@@ -269,41 +290,20 @@ class PlacementStudy(Study):
             policy, rng = HEURISTICS[entrant.policy], stream(seed, "policy")
             return policy, policy.new_state and policy.new_state(site, self.settings, rng), None
         elif entrant.learns and not self.workload.trace:
-            curve = self.train(entrant.policy, self.site(seed, "training"), seed, progress)
+            curve = self.train(entrant.policy, self.truth(seed, "training"), seed, progress)
             assert curve.best is not None
             curve.learner = Learner.restored(curve.best, site)
         else:
-            curve = self._new_curve(entrant.policy, site, seed, binding)
+            curve = self._new_curve(entrant.policy, truth, seed, binding)
             if entrant.learns:
                 return curve.learner.policy, curve.learner.learning(options.explore_tasks), curve
         return curve.learner.policy, curve.learner.frozen()[0], curve
 
-    def _new_curve(self, name: str, site: Site, seed: int, binding: Binding) -> Curve:
-        learner = Learner(name, site, self.settings, stream(seed, "policy"))
+    def _new_curve(self, name: str, truth: Truth, seed: int, binding: Binding) -> Curve:
+        learner = Learner(name, truth.site, self.settings, stream(seed, "policy"))
         if self._reward:
-            learner.sight.own_reward = binding.callback(REWARD_PLACEMENT, self._reward)
+            learner.observation.own_reward = binding.callback(REWARD_PLACEMENT, self._reward)
         return Curve(learner, self.settings.learning.gamma)
-
-    def _log_of(self, run: Run) -> pl.DataFrame:
-        log = run.outcome.log
-        times = pl.DataFrame(
-            {name: log[name] for name in ("arrival", "start", "finish")}, nan_to_null=True
-        )
-        tasks = times.select(
-            pl.int_range(pl.len(), dtype=pl.Int64).alias("task"),
-            pl.Series("machine", [*self.machines, None]).gather(log["machine"]),
-            pl.all(),
-            delay=pl.col("finish") - pl.col("arrival"),
-        )
-        return labelled(tasks, run.label, run.seed)
-
-
-def check_log_size(rows: int) -> None:
-    if rows > MAX_LOG_ROWS:
-        raise InputError(
-            f"A log of every task would have {rows:,} rows, past the limit of {MAX_LOG_ROWS:,}."
-            " Run fewer policies, seeds or tasks, or ask for no log (no --out)."
-        )
 
 
 def missed_target(
@@ -330,5 +330,5 @@ def curve_table(runs: Iterable[Run]) -> pl.DataFrame:
 def _noted(batches: Iterable[Batch], curve: Curve, run: Simulation, step: int) -> Iterator[Batch]:
     for piece in pieces(batches, step):
         yield piece
-        if run.fleet.admitted % step == 0:
+        if run.world.born % step == 0:
             curve.note_live(run)

@@ -12,15 +12,15 @@ import numpy as np
 
 from fogline.compiled.structs import Floats
 from fogline.learning.search import search
-from fogline.placement.demand import Demand
 from fogline.placement.policies.adaptive.policy import WEIGHTS_FILE
 from fogline.placement.policies.adaptive.score import Weights
-from fogline.placement.tuning import Trial
 from fogline.scenario.distributions import stream
 from fogline.scenario.loading import load_scenario
-from fogline.scenario.site import draw_site
 from fogline.scenario.traces import load_workload
+from fogline.scenario.truth import draw_truth
+from fogline.study.demand import Demand
 from fogline.study.jobs import Job, Runner
+from fogline.study.tuning import Trial
 
 SEED, ROUNDS, POPULATION, SCENARIOS, TASKS = 1000, 60, 32, 40, 4000
 _PRICES = (0, 0, 0.15, 0.6, 1.5, 1.5, 4)
@@ -83,8 +83,8 @@ def random_trial(rng: np.random.Generator) -> Trial:
     scenario = load_scenario(document)
     assert scenario.tasks is not None
     workload = load_workload(scenario.tasks)
-    site = draw_site(scenario, workload.kinds, seed)
-    demand = Demand(site)
+    truth = draw_truth(scenario, workload, None, seed)
+    site, demand = truth.site, Demand(truth)
     list(demand.watch(workload.batches(seed)))
     load = float(np.exp(rng.uniform(np.log(0.03), np.log(0.85))))
     rate = load / demand.typical_load
@@ -100,7 +100,7 @@ def random_trial(rng: np.random.Generator) -> Trial:
     if rng.random() < 0.5:  # as on a trace, nothing is declared about run times
         site = replace(site, kinds=replace(site.kinds, runtimes=[None] * len(site.pool_of)))
     return Trial(
-        site,
+        replace(truth, site=site),
         scenario.placement,
         list(load_workload(tasks).batches(seed)),
         float(rng.choice(_PRICES)),

@@ -9,9 +9,9 @@ from fogline.learning.policy_file import Trained
 from fogline.own.definition import load
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
+from fogline.study.base import announce
 from fogline.study.comparison import STUDIES, decisions_of, seed_list
 from fogline.study.entrants import LEARNERS, plain
-from fogline.study.half import announce
 from fogline.study.jobs import Runner
 
 _log = logging.getLogger("fogline")

@@ -9,12 +9,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-_TINY = {
-    "placement": ("offloading-paper", {"tasks.count": 10}),
-    "joint": ("city", {"tasks.count": 10, "emergencies.duration": 600}),
-    "lending": ("factory", {"emergencies.duration": 600, "lending.learning.train_emergencies": 10}),
-}
-
 
 @contextmanager
 def second_compiler(policies: Sequence[str]) -> Iterator[Callable[[], None]]:
@@ -24,7 +18,7 @@ def second_compiler(policies: Sequence[str]) -> Iterator[Callable[[], None]]:
     def start() -> None:
         if policies and not started:
             quiet = subprocess.DEVNULL
-            line = [sys.executable, "-P", "-m", __name__, *policies]
+            line = [sys.executable, "-P", "-m", "fogline.study.precompile", *policies]
             started.append(subprocess.Popen(line, stdin=quiet, stdout=quiet, stderr=quiet))
 
     try:
@@ -33,16 +27,3 @@ def second_compiler(policies: Sequence[str]) -> Iterator[Callable[[], None]]:
         for process in started:
             process.kill()
             process.wait()
-
-
-if __name__ == "__main__":
-    import gc
-
-    gc.disable()
-    from fogline.scenario.loading import BUILT_IN
-    from fogline.study.comparison import compare
-
-    for pair in sys.argv[1:]:
-        decision, name = pair.split(":")
-        scenario, changes = _TINY[decision]
-        compare(BUILT_IN[scenario], name, seeds=1, set=changes, threads=1)

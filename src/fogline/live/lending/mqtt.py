@@ -17,8 +17,8 @@ import numpy as np
 from fogline.errors import InputError, quote
 from fogline.files import read_text
 from fogline.live import clock
-from fogline.live.lending.half import Lending
 from fogline.live.lending.payloads import Rule, read_capacity
+from fogline.live.lending.runtime import Lending
 from fogline.scenario.signals import Feed, Mqtt
 from fogline.tables.table import label_key
 

@@ -9,7 +9,7 @@ import aiohttp
 from pydantic import TypeAdapter
 
 from fogline.lending.leases import Answer
-from fogline.live.lending.half import Lending
+from fogline.live.lending.runtime import Lending
 
 _log = logging.getLogger("fogline")
 _ANSWER = TypeAdapter(Answer)

@@ -12,9 +12,9 @@ import aiohttp
 
 from fogline.errors import InputError
 from fogline.live.background import Background
-from fogline.live.lending.half import Lending
 from fogline.live.lending.mqtt import Broker
 from fogline.live.lending.neighbours import Caller
+from fogline.live.lending.runtime import Lending
 from fogline.live.lending.shaper import DryLink, Link, Shaper
 
 _log = logging.getLogger("fogline")

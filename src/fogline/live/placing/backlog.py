@@ -2,12 +2,13 @@
 
 A burst is not placed all at once, on estimates that its first results would correct and before
 machines that are about to join. Each kind has a window of its own, so none holds up another.
+An urgent task needs no room in its window.
 """
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterator
 
-from fogline.live.placing.members import Job, Way
+from fogline.live.placing.members import Job, Turns, Way
 from fogline.live.placing.placer import Placer
 
 WINDOW = 8  # tasks of a kind that are placed for each slot that may take them
@@ -18,10 +19,10 @@ class Backlog:
     def __init__(self, placer: Placer) -> None:
         self._placer = placer
         self.placed: dict[Job, None] = {}
-        self._queues: dict[Key, OrderedDict[Job, None]] = {}
+        self._queues: dict[Key, Turns] = {}
         self._counts: Counter[Key] = Counter()  # of those that are placed
         self._windows: dict[Key, int] = {}
-        self._homeless_since: dict[Key, float] = {}
+        self._unplaced_since: dict[Key, float] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
@@ -30,25 +31,23 @@ class Backlog:
         return (job for queue in self._queues.values() for job in queue)
 
     def hold(self, job: Job, is_first: bool = False) -> None:
-        queue = self._queues.setdefault((job.way, job.kind), OrderedDict())
-        queue[job] = None
-        queue.move_to_end(job, last=not is_first)
+        self._queues.setdefault((job.way, job.kind), Turns()).add(job, is_first)
 
     def discard(self, job: Job) -> None:
-        queue = self._queues.get(key := (job.way, job.kind))
-        if queue and job in queue:
-            del queue[job]
+        if queue := self._queues.get(key := (job.way, job.kind)):
+            queue.discard(job)
             if not queue:
                 del self._queues[key]
 
     def take(self) -> Job | None:
-        """The oldest task for which there is room."""
+        """Of the tasks for which there is room, the oldest of the most urgent."""
         heads = [
-            next(iter(q))
-            for key, q in self._queues.items()
-            if self._counts[key] < self._window(key)
+            job
+            for key, queue in self._queues.items()
+            if (job := queue.first())
+            and self._counts[key] * (not job.is_urgent) < self._window(key)
         ]
-        job = min(heads, key=lambda job: job.arrival, default=None)
+        job = min(heads, key=lambda job: (not job.is_urgent, job.arrival), default=None)
         if job:
             self.discard(job)
         return job
@@ -66,11 +65,11 @@ class Backlog:
     def forget_windows(self) -> None:
         self._windows = {}
 
-    def homeless(self, now: float, seconds: float) -> list[Job]:
+    def unplaced(self, now: float, seconds: float) -> list[Job]:
         """Take out the tasks for which no machine has been up for so long."""
-        since = self._homeless_since
-        self._homeless_since = {k: since.get(k, now) for k in self._queues if not self._window(k)}
-        late = [key for key, began in self._homeless_since.items() if now - began > seconds]
+        since = self._unplaced_since
+        self._unplaced_since = {k: since.get(k, now) for k in self._queues if not self._window(k)}
+        late = [key for key, began in self._unplaced_since.items() if now - began > seconds]
         return [job for key in late for job in self._queues.pop(key)]
 
     def _window(self, key: Key) -> int:

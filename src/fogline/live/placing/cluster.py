@@ -10,6 +10,7 @@ from distributed.security import Security
 
 from fogline.errors import InputError, quote
 from fogline.live import clock
+from fogline.live.placing.dispatch import Dispatch
 from fogline.live.placing.dispatcher import Dispatcher
 from fogline.live.placing.members import MachineFailed, Member
 from fogline.live.placing.worker import Worker
@@ -52,7 +53,7 @@ class Cluster:
             raise InputError("The local Dask workers did not start.")
         self._is_open = True
         if self._members:
-            self._dispatcher.enrol(self._members.values())
+            self._dispatcher.tell(Dispatch.enrol, self._members.values())
         self._dispatcher.background.start(self._watch())
 
     async def close(self) -> None:
@@ -107,12 +108,11 @@ class Cluster:
             await asyncio.sleep(0.5 if member else 2.0)
 
     def _part(self, member: Member, why: str) -> None:
-        power = self._dispatcher.power
-        is_asleep = member.entry.wake and (member not in power.awake or member in power.dozing)
+        is_asleep = not member.is_ready
         if member not in self._dispatcher.placer.members:
             member.is_up = False
         elif not (is_asleep or self._dispatcher.is_stopping):
-            self._dispatcher.fail(member, why)
+            self._dispatcher.tell(Dispatch.fail, member, why)
 
     async def _meet(self, worker: Worker) -> Member:
         name, slots, speed = await worker.meet()
@@ -135,7 +135,7 @@ class Cluster:
             return member
         if is_changed or not before.is_worker or member not in self._dispatcher.placer.members:
             try:
-                self._dispatcher.enrol(self._members.values())
+                self._dispatcher.tell(Dispatch.enrol, self._members.values())
             except InputError as error:
                 if not self._dispatcher.placer.members:  # a learner waits for its whole fleet
                     _log.warning(f"No task is placed yet. {error}")
@@ -143,7 +143,7 @@ class Cluster:
                     return member
                 del self.workers[member], self._members[label_key(name)]
                 raise MachineFailed(str(error).rstrip(".")) from None
-        self._dispatcher.admit(member)
+        self._dispatcher.tell(Dispatch.admit, member)
         return member
 
     def _make_room(self, member: Member) -> None:
@@ -154,7 +154,7 @@ class Cluster:
         gone = [k for k, m in self._members.items() if not m.is_up and not m.is_declared]
         if gone and self._is_open:
             del self._members[gone[0]]
-        elif placer.mind.is_fixed_width and placer.members:
+        elif placer.policy.is_fixed_width and placer.members:
             raise MachineFailed(
-                f"{placer.mind.entrant.label} fits a fleet of {len(placer.members)} machines"
+                f"{placer.policy.entrant.label} fits a fleet of {len(placer.members)} machines"
             )

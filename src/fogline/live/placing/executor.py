@@ -23,7 +23,7 @@ from fogline.scenario.loading import Source, load_scenario
 from fogline.study.entrants import Named, entrants
 
 with needs_extra("live"):
-    from fogline.live.placing.half import Placing
+    from fogline.live.placing.runtime import Placing
     from fogline.live.placing.worker import Call
     from fogline.live.state import State, replaced_in, write_scenario
 
@@ -78,8 +78,8 @@ class Executor(concurrent.futures.Executor):
             self._loop, self._drained = asyncio.get_running_loop(), asyncio.Event()
             with closing(State(state)) as kept, ExitStack() as starting:
                 starting.enter_context(kept.restoring())
-                self._half = Placing(loaded, entrant, kept)
-                async with self._half.running(True, security):
+                self._placing = Placing(loaded, entrant, kept)
+                async with self._placing.running(True, security):
                     starting.close()
                     started.set_result(None)
                     await self._drained.wait()
@@ -118,7 +118,7 @@ class Executor(concurrent.futures.Executor):
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if task is not None:
                 self._pending[future] = None
-                call = Call(self._half.workers, task, partial(_may_start, future))
+                call = Call(self._placing.workers, task, partial(_may_start, future))
                 job = Job(Way.DASK, _kind_of(fn), len(task), arrival, carrier=call)
                 self._loop.call_soon_threadsafe(self._dispatch, future, job)
         return future
@@ -137,12 +137,12 @@ class Executor(concurrent.futures.Executor):
 
     def machines(self) -> dict[str, dict[str, Any]]:
         """Each machine's state, slots, tasks, speed, bandwidth (bit/s) and awake seconds."""
-        return self._on_loop(self._half.machines)
+        return self._on_loop(self._placing.machines)
 
     def write_scenario(self, path: str | os.PathLike[str]) -> None:
         """Write the measured fleet for `compare`. With a `state`, its tasks are those of the log."""
         check_apart([Path(path)], self._inputs)
-        document = self._on_loop(lambda: self._half.measured(self._half.log_path))
+        document = self._on_loop(lambda: self._placing.measured(self._placing.log_path))
         write_scenario(Path(path), document)
 
     def _at_exit(self) -> None:
@@ -170,7 +170,7 @@ class Executor(concurrent.futures.Executor):
         return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
 
     def _dispatch(self, future: Future[Any], job: Job) -> None:
-        outcome = self._half.dispatcher.submit(job)
+        outcome = self._placing.dispatcher.submit(job)
         self._pending[future] = outcome
         outcome.add_done_callback(lambda _: self._ended.put((future, outcome)))
         future.add_done_callback(self._pass_on_cancel)

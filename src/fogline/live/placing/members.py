@@ -1,9 +1,10 @@
 """The machines of a live fleet, and the tasks that are on their way through it."""
 
-import asyncio
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import chain
 from typing import Any, Protocol
 
 from fogline.scenario.placement import Machines
@@ -23,6 +24,30 @@ class MachineFailed(Exception):
     """The machine is at fault, and not the task."""
 
 
+class Turns:
+    """Tasks that wait in order, but behind none that is less urgent."""
+
+    def __init__(self) -> None:
+        self._halves: tuple[OrderedDict[Job, None], ...] = (OrderedDict(), OrderedDict())
+
+    def __len__(self) -> int:
+        return len(self._halves[0]) + len(self._halves[1])
+
+    def __iter__(self) -> Iterator["Job"]:
+        return chain(*self._halves)
+
+    def first(self) -> "Job | None":
+        return next(iter(self._halves[0] or self._halves[1]), None)
+
+    def add(self, job: "Job", is_first: bool = False) -> None:
+        half = self._halves[not job.is_urgent]
+        half[job] = None
+        half.move_to_end(job, last=not is_first)
+
+    def discard(self, job: "Job") -> None:
+        self._halves[not job.is_urgent].pop(job, None)
+
+
 @dataclass(eq=False)
 class Member:
     name: str
@@ -39,7 +64,32 @@ class Member:
     number: int = -1  # in the fleet
     awake: float = 0.0  # seconds, before the fleet last changed
     jobs: dict["Job", None] = field(default_factory=dict)  # in their order
-    link: asyncio.Lock = field(default_factory=asyncio.Lock)
+    for_link: Turns = field(default_factory=Turns)
+    sending: "Job | None" = None
+    for_slot: Turns = field(default_factory=Turns)
+    seated: dict["Job", None] = field(default_factory=dict)
+    suspect: "Job | None" = None  # a seated task under which a machine has died before
+    is_awake: bool = False  # known only of a machine that has a `wake` or `sleep` command
+    is_waking: bool = False
+    is_dozing: bool = False  # its `sleep` command is running
+
+    @property
+    def is_ready(self) -> bool:
+        return not self.entry.wake or (self.is_awake and not self.is_dozing)
+
+    def has_room_for(self, job: "Job") -> bool:
+        """A task whose machine has died under it runs alone, so that the blame finds the culprit."""
+        if len(self.seated) >= self.slots or self.suspect:
+            return False
+        return not job.deaths or all(other.way is Way.ADVICE for other in self.seated)
+
+    def forget(self, job: "Job") -> None:
+        del self.jobs[job]
+        if self.seated.pop(job, job):
+            self.for_link.discard(job)
+            self.for_slot.discard(job)
+        self.sending = None if self.sending is job else self.sending
+        self.suspect = None if self.suspect is job else self.suspect
 
     @property
     def url(self) -> str | None:
@@ -62,7 +112,11 @@ class Carrier(Protocol):
     may_repeat: bool
 
     async def upload(self, member: Member, makes_sure: bool) -> bool:
-        """Send the input, and say whether that took a trip of its own, as it must to make sure."""
+        """Send the input, and say whether that took a trip of its own, as it must to make sure.
+
+        Only a Dask worker is sent its input before the run.
+        """
+        return False
 
     async def run(self, member: Member) -> Any: ...
 
@@ -82,10 +136,9 @@ class Job:
     kind: str
     size: float
     arrival: float
-    deadline: float | None = None  # seconds after its arrival
+    deadline: float | None = None  # seconds after its arrival, if its device is in an emergency
     device: str = ""
     carrier: Any = None  # a `Carrier`, unless its client sends it
-    outcome: "asyncio.Future[Any] | None" = None
     deaths: int = 0  # of machines, while it ran on them
 
     # Of its latest placing.
@@ -94,12 +147,15 @@ class Job:
     placed_at: float = 0.0
     predicted: float = 0.0  # its delay
     starts_at: float = 0.0  # as predicted, until it has
-    has_slot: bool = False
     stage: Stage = Stage.WAITING
     upload_from: float = 0.0
     upload: float = 0.0  # seconds: expected, and then true
-    attempt: "asyncio.Task[None] | None" = None
-    turn: "asyncio.Future[None] | None" = None  # what the attempt waits on, for its slot
+    measured: float = -1.0  # the same, if that says something about the link
+
+    @property
+    def is_urgent(self) -> bool:
+        """One that its client sends waits in its machine's own order, so it only has its deadline."""
+        return bool(self.deadline) and self.way is not Way.ADVICE
 
 
 def declared_members(scenario: Scenario) -> list[Member]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fogline.errors import InputError
 from fogline.live.placing.members import Job, Member, Stage, Way
-from fogline.live.placing.mind import Mind
+from fogline.live.placing.policy import LivePolicy
 from fogline.placement import remote
 from fogline.placement.core import Hooks
 from fogline.placement.fleet import NONE, make_room, new_fleet
@@ -29,8 +29,8 @@ _key = lru_cache(4096)(label_key)
 
 
 class Placer:
-    def __init__(self, scenario: Scenario, mind: Mind, learned: dict[str, Any]) -> None:
-        self.settings, self.mind, self._learned = scenario.placement, mind, learned
+    def __init__(self, scenario: Scenario, policy: LivePolicy, learned: dict[str, Any]) -> None:
+        self.settings, self.policy, self._learned = scenario.placement, policy, learned
         self.members: list[Member] = []
         self.placed = 0
         self.choices: deque[tuple[Any, ...]] = deque(maxlen=20)
@@ -45,7 +45,8 @@ class Placer:
         self._room = len(names) + MAX_KINDS
         for key in learned.get("kinds", ()):
             self._number(key)
-        self._by_ticket: dict[int, Job] = {}
+        devices = (name for entry in scenario.devices for name in entry.names)
+        self._devices = {label_key(name): number for number, name in enumerate(devices)}
         self._notes = np.zeros(remote.RIVAL_IS_AWAKE + 1)
         self._origin = 0.0  # the core's times count from here, to keep their precision
 
@@ -54,23 +55,24 @@ class Placer:
         site = self._site_of(members)
         fleet = new_fleet(site, np.random.default_rng())
         learned, before = self.learned(), {m: self.sleeps_at(m) for m in self.members}
-        hooks = self.mind.bind(site, fleet)
+        hooks = self.policy.bind(site, fleet)
         for member in self.members:
             member.awake, member.number = self.awake_seconds(member, now), NONE
         self.members, self._site, self._fleet, self._hooks = list(members), site, fleet, hooks
-        self._origin, self._tickets = now, 0
+        self._origin, self._open, self._tickets = now, 0, 0
         self._pool_size, self._sleeps_at = fleet.pool_size, fleet.sleeps_at
         self._restore(learned)
-        self._by_ticket.clear()
         # A learner would take a task that it did not choose for the result of its last choice.
-        quiet = hooks.replace(placed=0) if self.mind.is_fixed_width else hooks
+        quiet = hooks.replace(placed=0) if self.policy.is_fixed_width else hooks
         for number, member in enumerate(members):
             member.number = number
             remote.set_up(fleet, hooks, 0.0, number, member.is_up)
             if member.is_up:
                 self.keep_awake(member, now, before.get(member, -np.inf))
-            for job in member.jobs:
+            for job in member.seated | member.jobs:
                 self._assign(job, now, number, quiet)
+            for job in list(member.seated)[: member.slots]:
+                self.seat(job, now)
                 if job.stage is Stage.RUNNING:
                     remote.start(fleet, hooks, job.starts_at - now, job.ticket, 0.0)
 
@@ -80,14 +82,18 @@ class Placer:
         fleet, now = new_fleet(site, np.random.default_rng()), 0.0
         hooks = Hooks(state=0, choose=0)
         make_room(fleet, 1)
-        ticket, _ = remote.place(fleet, hooks, now, (0, 0.0, now, np.inf), 0, self._notes)
+        remote.time_alone(fleet, 0, 0, 0.0)
+        ticket, _ = remote.place(
+            fleet, hooks, now, (0, 0.0, now, np.inf, NONE, False), 0, self._notes
+        )
+        remote.take_slot(fleet, now, ticket)
         remote.stall(fleet, hooks, now, ticket, 1.0)
         remote.start(fleet, hooks, now, ticket, 1.0)
         remote.leave(fleet, hooks, now, ticket, 0, 1.0)
         remote.set_up(fleet, hooks, now, 0, True)
         remote.keep_awake(fleet, now, 0, now)
-        if not self.mind.is_fixed_width:
-            self.mind.bind(site, fleet)
+        if not self.policy.is_fixed_width:
+            self.policy.bind(site, fleet)
 
     def could_take(self, way: Way, kind: str) -> bool:
         """Whether some machine may take such a task, up or not."""
@@ -107,28 +113,25 @@ class Placer:
         notes = self._notes.tolist()
         job.placed_at, job.predicted, job.stage = now, notes[remote.DELAY], Stage.WAITING
         job.starts_at = now + job.predicted - notes[remote.RUN] - member.latency
-        job.upload = 8 * job.size / member.bandwidth
+        job.upload, job.measured = 8 * job.size / member.bandwidth, -1.0
         self.placed += 1
         self.choices.append((now, job.kind, job.device, member, self.members, notes))
         return member
 
-    def start(self, job: Job, now: float, measured: float | None) -> None:
-        """`measured` is the time of its upload, if that says something about the link."""
-        upload = -1.0 if measured is None else measured
-        remote.start(self._fleet, self._hooks, now - self._origin, job.ticket, upload)
+    def seat(self, job: Job, now: float) -> None:
+        remote.take_slot(self._fleet, now - self._origin, job.ticket)
+
+    def start(self, job: Job, now: float) -> None:
+        remote.start(self._fleet, self._hooks, now - self._origin, job.ticket, job.measured)
 
     def stall(self, job: Job, now: float) -> None:
         remote.stall(
             self._fleet, self._hooks, now - self._origin, job.ticket, now - job.upload_from
         )
 
-    def leave(self, job: Job, now: float, outcome: int, ran: float = 0.0) -> Job | None:
-        """Gives the task that gets its slot."""
-        assert job.member is not None
-        heir = remote.leave(self._fleet, self._hooks, now - self._origin, job.ticket, outcome, ran)
-        del job.member.jobs[job], self._by_ticket[job.ticket]
-        job.member = None
-        return self._by_ticket.get(heir)
+    def leave(self, job: Job, now: float, outcome: int, ran: float) -> None:
+        remote.leave(self._fleet, self._hooks, now - self._origin, job.ticket, outcome, ran)
+        job.member, self._open = None, self._open - 1
 
     def set_up(self, member: Member, now: float, is_up: bool) -> None:
         member.is_up = is_up
@@ -139,7 +142,7 @@ class Placer:
         """Pass on what has been measured of a machine."""
         fleet, number = self._fleet, member.number
         fleet.boot[number], fleet.boots = member.boot, fleet.boots or member.boot > 0
-        if not self.mind.follows_links:
+        if not self.policy.follows_links:
             fleet.bandwidth[number] = member.bandwidth
             fleet.seconds_per_byte[number] = 8 / member.bandwidth
 
@@ -162,18 +165,21 @@ class Placer:
             self._fleet, now - self._origin, member.number, until
         )
 
-    def expected_work(self, way: Way, kind: str) -> tuple[float, float]:
-        """The usual size and run time of a kind."""
+    def best_free(self, way: Way, kind: str) -> Member | None:
+        """Of the machines with a free slot, the quickest for a usual task of a kind, once awake."""
+        free = [member for member in self.takers(way, kind) if len(member.jobs) < member.slots]
+        if not free:
+            return None
+        make_room(self._fleet, 1)
         row = self._row(way, kind)
-        size, known = self._kinds.sizes[row], self._fleet.kinds[row]
-        mean = size.mean if size else 0.0
-        return mean, (known.estimate + known.per_byte * mean) or 1.0
+        size = sizes.mean if (sizes := self._kinds.sizes[row]) else 0.0
+        return min(free, key=lambda m: remote.time_alone(self._fleet, m.number, row, float(size)))
 
     def learned(self) -> dict[str, Any]:
         """As JSON. A kind's rows are named fields, so a later release can read them."""
         if not self.members:
             return self._learned
-        tables, kinds = self.mind.kind_tables(self._fleet), {}
+        tables, kinds = self.policy.kind_tables(self._fleet), {}
         for key, number in self._numbers.items():
             rows = slice(number * len(Way), (number + 1) * len(Way))
             kinds[key] = {
@@ -181,10 +187,10 @@ class Placer:
                 for name, table in tables.items()
             }
         totals = {name: getattr(self._fleet, name) for name in ("finished", "work", "delay")}
-        return {"kinds": kinds, "totals": totals, "policy": self.mind.beliefs()}
+        return {"kinds": kinds, "totals": totals, "policy": self.policy.beliefs()}
 
     def _restore(self, learned: dict[str, Any]) -> None:
-        tables = self.mind.kind_tables(self._fleet)
+        tables = self.policy.kind_tables(self._fleet)
         for key, kept in learned.get("kinds", {}).items():
             first = self._number(key) * len(Way)
             for name, table in tables.items():
@@ -193,25 +199,25 @@ class Placer:
                         table[column][first : first + len(Way)] = values
         for name, value in learned.get("totals", {}).items():
             setattr(self._fleet, name, value)
-        self.mind.restore(learned.get("policy", {}), self._fleet)
+        self.policy.restore(learned.get("policy", {}), self._fleet)
 
     def _assign(self, job: Job, now: float, machine: int, hooks: Any) -> int:
-        if len(self._by_ticket) >= self._tickets:
+        if self._open >= self._tickets:
             make_room(self._fleet, 64)
             self._tickets = len(self._fleet.tickets)
         row = self._row(job.way, job.kind)
         deadline = job.deadline or self._kinds.deadlines[row] or np.inf
-        task = (row, float(job.size), job.arrival - self._origin, deadline)
+        device = self._devices.get(_key(job.device), NONE)
+        task = (row, float(job.size), job.arrival - self._origin, deadline, device, job.is_urgent)
         job.ticket, machine = remote.place(
             self._fleet, hooks, now - self._origin, task, machine, self._notes
         )
         if machine == NONE:
-            self.mind.binding.check(forgive=True)
+            self.policy.binding.check(forgive=True)
             raise InputError(
-                f"{self.mind.entrant.label} chose a machine that may not take the task."
+                f"{self.policy.entrant.label} chose a machine that may not take the task."
             )
-        job.has_slot = bool(self._notes[remote.HAS_SLOT])
-        self._by_ticket[job.ticket] = job
+        self._open += 1
         return machine
 
     def _number(self, key: str) -> int:
@@ -252,15 +258,11 @@ class Placer:
                 for name in ("speed", "bandwidth", "boot", "latency")
             },
             idle_timeout=np.where(always_on, np.inf, self.settings.idle_timeout),
-            watts=np.zeros((len(members), 2)),
             drops=False,
             reserved=self.settings.link == "reserved",
             kinds=self._kinds,
             pool_of=pool_of.ravel().astype(np.int64),
             pools=pools,
-            group=np.zeros(len(members), np.int64),
-            link_steps=[None],
-            speed_steps=[None],
         )
 
 

@@ -1,4 +1,4 @@
-"""Waking machines and putting them to sleep, with the scenario's commands."""
+"""Waking machines and putting them to sleep, with the core kept in step with what happened."""
 
 import asyncio
 import logging
@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from fogline.errors import printable, quote
 from fogline.live import clock
-from fogline.live.placing.members import MachineFailed, Member
+from fogline.live.placing.members import Member, Way
+from fogline.live.placing.placer import Placer
 
 _log = logging.getLogger("fogline")
 _POLL = 0.1
@@ -19,57 +20,95 @@ Answers = Callable[[Member], Awaitable[bool | None]]
 
 
 class Power:
-    def __init__(self, answers: Answers, timeout: float, is_dry: bool) -> None:
-        self.awake: set[Member] = set()  # of those with a `wake` command
-        self.dozing: set[Member] = set()  # whose `sleep` command is running
-        self._answers, self._timeout = answers, timeout
-        self._is_dry = is_dry
+    def __init__(
+        self,
+        placer: Placer,
+        answers: Answers,
+        timeout: float,
+        is_dry: bool,
+        woken: Callable[[Member, str | None], None],
+    ) -> None:
+        """`woken` hears of the end of each waking, with what went wrong, if anything."""
+        self._placer, self._answers, self._woken = placer, answers, woken
+        self._timeout, self._is_dry = timeout, is_dry
         self._waking: dict[Member, asyncio.Task[None]] = {}
         self._turns: defaultdict[Member, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def is_ready(self, member: Member) -> bool:
-        return not member.entry.wake or (member in self.awake and member not in self.dozing)
+    def idle(self) -> list[Member]:
+        """Those that are awake past their idle timeout."""
+        awake = (m for m in self._placer.members if m.is_awake and not m.is_dozing)
+        return [member for member in awake if clock.now() > self._placer.sleeps_at(member)]
 
-    def is_waking(self, member: Member) -> bool:
-        return member in self._waking
+    def wake(self, member: Member) -> None:
+        """All who wait share one waking."""
 
-    def wake(self, member: Member) -> "asyncio.Task[None]":
-        """All who wait share one waking, which raises `MachineFailed` if it does not work."""
-        if member not in self._waking:
-            task = self._waking[member] = asyncio.create_task(self._wake(member))
-            task.add_done_callback(lambda _: self._waking.pop(member))
-        return self._waking[member]
+        async def waking() -> None:
+            async with self._turns[member]:
+                problem = (
+                    None
+                    if member.is_awake or not member.entry.wake
+                    else await self._bring_up(member)
+                )
+            member.is_waking = False
+            del self._waking[member]
+            if not problem and member in self._placer.members:
+                self._placer.believe(member)
+                self._stay_awake(member)
+            self._woken(member, problem)
+
+        if not member.is_waking:
+            member.is_waking, self._waking[member] = True, asyncio.create_task(waking())
+            self._placer.wake(member, clock.now())
+
+    def expect(self, way: Way, kind: str) -> None:
+        """A task is on its way. Wake the machine with a free slot that would serve it best."""
+        if member := self._placer.best_free(way, kind):
+            self.wake(member)
 
     async def sleep(self, member: Member) -> bool:
-        """Gives False if the machine refused. One with no command may doze off by itself."""
-        self.dozing.add(member)
-        try:
-            async with self._turns[member]:
-                if member.entry.sleep and (problem := await self._run(member, member.entry.sleep)):
-                    _log.info(f"{member.name} stays awake: {problem}.")
-                    return False
-                self.awake.discard(member)
-                return True
-        finally:
-            self.dozing.discard(member)
+        """Gives False if it has tasks, or refused. One with no command may doze off by itself."""
+        problem: str | None = "it has tasks"
+        if not member.jobs:
+            member.is_dozing = True
+            try:
+                async with self._turns[member]:
+                    words = member.entry.sleep
+                    problem = await self._run(member, words) if words else None
+                    member.is_awake &= bool(problem)
+            finally:
+                member.is_dozing = False
+        if problem:
+            _log.info(f"{member.name} stays awake: {problem}.")
+            self._stay_awake(member)
+        else:
+            self._placer.keep_awake(member, clock.now(), clock.now())
+        return not problem
 
-    async def _wake(self, member: Member) -> None:
-        async with self._turns[member]:
-            if member in self.awake or not member.entry.wake:
-                return
-            began, was_asleep = clock.now(), False
-            if problem := await self._run(member, member.entry.wake):
-                raise MachineFailed(f"it did not wake: {problem}")
-            while (answers := await self._answers(member)) is False:
-                if clock.now() > began + self._timeout:
-                    raise MachineFailed(f"it did not answer within {self._timeout:g} s of waking")
-                was_asleep = True
-                await asyncio.sleep(_POLL)
-            if answers is None:
-                await asyncio.sleep(began + member.boot - clock.now())
-            elif was_asleep:
-                member.boot = clock.now() - began
-            self.awake.add(member)
+    async def notice_if_awake(self, member: Member) -> None:
+        """One that we did not wake must be put to sleep too."""
+        if member.entry.sleep and await self._answers(member) and member in self._placer.members:
+            member.is_awake = True
+            self._stay_awake(member)
+
+    def _stay_awake(self, member: Member) -> None:
+        now, idle = clock.now(), max(self._placer.settings.idle_timeout, 1.0)
+        self._placer.keep_awake(member, now, max(now + idle, self._placer.sleeps_at(member)))
+
+    async def _bring_up(self, member: Member) -> str | None:
+        began, was_asleep = clock.now(), False
+        if problem := await self._run(member, member.entry.wake or []):
+            return f"it did not wake: {problem}"
+        while (answers := await self._answers(member)) is False:
+            if clock.now() > began + self._timeout:
+                return f"it did not answer within {self._timeout:g} s of waking"
+            was_asleep = True
+            await asyncio.sleep(_POLL)
+        if answers is None:
+            await asyncio.sleep(began + member.boot - clock.now())
+        elif was_asleep:
+            member.boot = clock.now() - began
+        member.is_awake = True
+        return None
 
     async def _run(self, member: Member, words: list[str]) -> str | None:
         """Run a command, and say what went wrong, if anything."""

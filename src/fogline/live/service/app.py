@@ -44,9 +44,9 @@ def new_app(parts: Parts) -> ASGIApp:
         """Answers while the service runs. It needs no token."""
         return Response(status_code=204)
 
-    if parts.desk:
-        add_placements(app, parts.desk, parts.functions)
-        add_forwarding(app, parts.desk, bool(parts.options.token))
+    if parts.admission:
+        add_placements(app, parts.admission, parts.functions)
+        add_forwarding(app, parts.admission, bool(parts.options.token))
     if parts.lending:
         add_emergencies(app, parts.lending, parts.connections)
 

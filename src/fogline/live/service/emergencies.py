@@ -8,8 +8,8 @@ from pydantic import Field
 
 from fogline.errors import quote, suggest
 from fogline.lending.leases import Ask
-from fogline.live.lending.half import Lending
 from fogline.live.lending.running import Connections
+from fogline.live.lending.runtime import Lending
 from fogline.live.service import bodies
 from fogline.live.service.bodies import Message, Rate, as_json, problems, takes
 from fogline.scenario.lending import Priority

@@ -14,7 +14,7 @@ from yarl import URL
 from fogline.errors import InputError, TaskLost
 from fogline.live.placing.members import Carrier, MachineFailed, Member, Verdict, Way
 from fogline.live.service import bodies
-from fogline.live.service.desk import Desk
+from fogline.live.service.admission import Admission
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD")
 _ONE_HOP = frozenset(
@@ -30,25 +30,25 @@ class Relay(Response, Carrier):
     """One request's carrier, and its response."""
 
     def __init__(
-        self, desk: Desk, request: Request, kind: str, tail: str, drops: set[bytes]
+        self, admission: Admission, request: Request, kind: str, tail: str, drops: set[bytes]
     ) -> None:
-        self._desk, self._request, self._tail = desk, request, tail
+        self._admission, self._request, self._tail = admission, request, tail
         self._passed_on = [
             (name.decode("latin-1"), value.decode("latin-1"))
             for name, value in _end_to_end(request.headers.raw)
             if name not in drops
         ]
-        size = bodies.declared_size(request, desk.limits.max_body)
-        self._job = desk.job(Way.FORWARD, kind, size, request.headers.get("fogline-device"))
+        size = bodies.declared_size(request, admission.limits.max_body)
+        self._job = admission.job(Way.FORWARD, kind, size, request.headers.get("fogline-device"))
         self._job.carrier, self.background = self, None
         self.may_repeat = True  # until a machine may have acted on it
         self._has_answered, self._is_read = False, asyncio.Event()
         self._refusal: Exception | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send, desk = send, self._desk
-        with desk.admitted(self._job, self._request) as hold:
-            self._rest, self._head = bodies.chunks(self._request, desk.limits.max_body), b""
+        self._send, admission = send, self._admission
+        with admission.admitted(self._job, self._request) as hold:
+            self._rest, self._head = bodies.chunks(self._request, admission.limits.max_body), b""
             async for chunk in self._rest:
                 hold(len(chunk))
                 self._head += chunk
@@ -57,7 +57,7 @@ class Relay(Response, Carrier):
             else:
                 self._is_read.set()
             self._job.size = max(self._job.size, len(self._head))
-            outcome = desk.placing.dispatcher.submit(self._job)
+            outcome = admission.placing.dispatcher.submit(self._job)
             gone = asyncio.ensure_future(self._until_disconnected())
             try:
                 await asyncio.wait((outcome, gone), return_when=asyncio.FIRST_COMPLETED)
@@ -75,13 +75,10 @@ class Relay(Response, Carrier):
                 outcome.cancel()
         await send({"type": "http.response.body"})
 
-    async def upload(self, member: Member, makes_sure: bool) -> bool:
-        return False
-
     async def run(self, member: Member) -> int:
-        limits = self._desk.limits
+        limits = self._admission.limits
         try:
-            async with self._desk.placing.http.request(
+            async with self._admission.placing.http.request(
                 self._request.method,
                 URL(f"{URL(member.url or '')}".rstrip("/") + self._tail, encoded=True),
                 headers=self._passed_on,
@@ -117,7 +114,7 @@ class Relay(Response, Carrier):
 
     async def _pass_on(self, chunk: bytes) -> None:
         try:
-            async with asyncio.timeout(self._desk.limits.report_timeout):
+            async with asyncio.timeout(self._admission.limits.report_timeout):
                 await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
         except TimeoutError:  # the client has stopped reading
             raise ClientDisconnect from None
@@ -138,7 +135,7 @@ class Relay(Response, Carrier):
         await bodies.until_disconnected(self._request)
 
 
-def add_forwarding(app: FastAPI, desk: Desk, has_token: bool) -> None:
+def add_forwarding(app: FastAPI, admission: Admission, has_token: bool) -> None:
     # The guard has passed the request, and a machine's own check of its origin would not.
     drops = {b"origin", b"fogline-device", *[b"authorization"] * has_token}
 
@@ -152,7 +149,7 @@ def add_forwarding(app: FastAPI, desk: Desk, has_token: bool) -> None:
             raise HTTPException(422, 'The path may not hold "..".')
         query = request.scope["query_string"]
         tail = escape(b"/" + tail + (b"?" + query if query else b""), safe="/?%:@!$&'()*+,;=[]")
-        return Relay(desk, request, kind, tail, drops)
+        return Relay(admission, request, kind, tail, drops)
 
     for method in _METHODS:
         app.add_api_route(

@@ -23,14 +23,16 @@ def new_registry(parts: Parts) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Figures(parts))
-    if parts.desk:
+    if parts.admission:
         delays = Histogram(
             "fogline_task_delay_seconds",
             "From arrival to finish",
             buckets=_DELAYS,
             registry=registry,
         )
-        parts.desk.placing.listeners.append(lambda job, _, now: delays.observe(now - job.arrival))
+        parts.admission.placing.listeners.append(
+            lambda job, _, now: delays.observe(now - job.arrival)
+        )
     return registry
 
 
@@ -43,17 +45,21 @@ class _Figures(Collector):
         yield _counter(
             "state_write_failures", "Writes to the state folder that failed", parts.state.failures
         )
-        if desk := parts.desk:
-            machines, dispatcher = desk.placing.machines(), desk.placing.dispatcher
-            yield _counter("placements", "Tasks that were placed", desk.placing.placer.placed)
-            yield _counter("placements_timed_out", "Placements never reported", desk.timed_out)
-            yield _counter("refused", "Requests answered with 429", desk.refused)
+        if admission := parts.admission:
+            machines, dispatcher = admission.placing.machines(), admission.placing.dispatcher
+            yield _counter("placements", "Tasks that were placed", admission.placing.placer.placed)
+            yield _counter("placements_timed_out", "Placements never reported", admission.timed_out)
+            yield _counter("refused", "Requests answered with 429", admission.refused)
             yield _counter(
-                "tasks_repeated", "Runs that were cut short and begun again", dispatcher.repeats
+                "tasks_repeated",
+                "Runs that were cut short and begun again",
+                dispatcher.dispatch.repeats,
             )
             yield _counter("tasks_lost", "Tasks that were given up", dispatcher.lost)
             yield GaugeMetricFamily(
-                "fogline_tasks_unplaced", "Tasks that wait to be placed", len(dispatcher.backlog)
+                "fogline_tasks_unplaced",
+                "Tasks that wait to be placed",
+                len(dispatcher.dispatch.backlog),
             )
             for key, name in (
                 ("tasks", "tasks"),

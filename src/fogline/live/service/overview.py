@@ -18,8 +18,8 @@ class Overview:
         self._parts = parts
         # A time, and the count and the summed delay of ordinary tasks and then of urgent ones.
         self._delays: deque[list[float]] = deque(maxlen=_STEPS)
-        if parts.desk:
-            parts.desk.placing.listeners.append(self._note)
+        if parts.admission:
+            parts.admission.placing.listeners.append(self._note)
 
     def now(self) -> dict[str, Any]:
         parts, now = self._parts, clock.now()
@@ -29,8 +29,8 @@ class Overview:
             "policies": {half: each.label for half, each in parts.policies.items()},
             "problems": list(self._problems()),
         }
-        if parts.desk:
-            placing = parts.desk.placing
+        if parts.admission:
+            placing = parts.admission.placing
             found["machines"] = list(placing.machines().items())
             found["choices"] = [_choice(now, *each) for each in reversed(placing.placer.choices)][
                 :8

@@ -11,11 +11,11 @@ from fastapi import HTTPException
 from fogline.compiled.functions import on_compiling
 from fogline.errors import InputError, quote, suggest
 from fogline.files import noting_inputs
-from fogline.live.lending.half import Lending
 from fogline.live.lending.running import Connections, connected
-from fogline.live.placing.half import Placing
+from fogline.live.lending.runtime import Lending
 from fogline.live.placing.members import Way
-from fogline.live.service.desk import Desk
+from fogline.live.placing.runtime import Placing
+from fogline.live.service.admission import Admission
 from fogline.live.service.functions import load_functions
 from fogline.live.state import State, replaced_in
 from fogline.scenario.loading import Source, load_scenario
@@ -45,7 +45,7 @@ class Parts:
     state: State
     policies: dict[str, Entrant]
     functions: dict[str, Callable[[bytes], Any]] = field(default_factory=dict)
-    desk: Desk | None = None
+    admission: Admission | None = None
     lending: Lending | None = None
     connections: Connections = field(default_factory=Connections)
     name: str = ""  # for the dashboard, in place of the scenario's
@@ -57,7 +57,7 @@ class Parts:
         for key in _NEED_RESTART:
             if scenario.document.get(key) != self.scenario.document.get(key):
                 raise InputError(f"{scenario.name}: {key}: a change here needs a restart.")
-        if bool(scenario.devices) != bool(self.lending):
+        if _lends(scenario) != bool(self.lending):
             raise InputError(
                 f"{scenario.name}: devices: adding or removing them all needs a restart."
             )
@@ -77,6 +77,10 @@ class Parts:
         return roster.rules.deadline if key in roster.open else None
 
 
+def _lends(scenario: Scenario) -> bool:
+    return any(entry.has_uplink for entry in scenario.devices)
+
+
 @asynccontextmanager
 async def running(options: Options, port: int, connections: int) -> AsyncIterator[Parts]:
     """`connections` is how many clients the process has files for."""
@@ -84,12 +88,10 @@ async def running(options: Options, port: int, connections: int) -> AsyncIterato
         scenario = load_scenario(options.scenario, options.changes, live=True)
     functions = load_functions(scenario)
     uses_dask = bool(functions or scenario.serve.scheduler)
-    halves = ["placement"] * bool(scenario.machines or uses_dask) + ["lending"] * bool(
-        scenario.devices
-    )
+    halves = ["placement"] * bool(scenario.machines or uses_dask) + ["lending"] * _lends(scenario)
     if not halves:
         raise InputError(f"{scenario.name}: has nothing to serve. Add [[machines]] or [[devices]].")
-    if options.fragment and not scenario.devices:
+    if options.fragment and not _lends(scenario):
         raise InputError(f"{scenario.name}: has no fragments.")
     policies = {}
     for half, named in entrants(options.policies, halves).items():
@@ -112,11 +114,13 @@ async def running(options: Options, port: int, connections: int) -> AsyncIterato
         if "placement" in policies:
             placing = Placing(scenario, policies["placement"], state, options.dry_run)
             await stack.enter_async_context(placing.running(uses_dask))
-            parts.desk = Desk(placing, parts.deadline_of if parts.lending else None, connections)
-            placing.dispatcher.background.start(parts.desk.expire())
+            parts.admission = Admission(
+                placing, parts.deadline_of if parts.lending else None, connections
+            )
+            placing.dispatcher.background.start(parts.admission.expire())
             if parts.lending and (kind := scenario.serve.wake_for) is not None:
                 way = Way.FORWARD if placing.placer.could_take(Way.FORWARD, kind) else Way.ADVICE
                 way = Way.DASK if label_key(kind) in functions else way
-                parts.lending.on_alarm.append(lambda: placing.dispatcher.waker.expect(way, kind))
+                parts.lending.on_alarm.append(lambda: placing.dispatcher.power.expect(way, kind))
         starting.close()
         yield parts

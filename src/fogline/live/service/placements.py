@@ -10,10 +10,11 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from fogline.errors import quote, suggest
+from fogline.live.placing.dispatch import Dispatch
 from fogline.live.placing.members import Member, Way
 from fogline.live.service import bodies
+from fogline.live.service.admission import Admission
 from fogline.live.service.bodies import Message, Size, as_json, problems, takes
-from fogline.live.service.desk import Desk
 from fogline.scenario.fields import Label, Seconds
 from fogline.tables.table import label_key
 
@@ -38,8 +39,10 @@ class Done(Message):
     runtime: Annotated[Seconds, Field(ge=0, description="Seconds, if you know it.")] | None = None
 
 
-def add_placements(app: FastAPI, desk: Desk, functions: Mapping[str, Callable[..., Any]]) -> None:
-    placing, dispatcher = desk.placing, desk.placing.dispatcher
+def add_placements(
+    app: FastAPI, admission: Admission, functions: Mapping[str, Callable[..., Any]]
+) -> None:
+    placing, dispatcher = admission.placing, admission.placing.dispatcher
 
     @app.post(
         "/v1/placements",
@@ -50,8 +53,8 @@ def add_placements(app: FastAPI, desk: Desk, functions: Mapping[str, Callable[..
     async def place(request: Request) -> Response:
         """Ask where to send a task. The machine is woken, if it sleeps."""
         asked = await bodies.read(request, Asked)
-        job = desk.job(Way.ADVICE, asked.kind, asked.size, asked.device)
-        name, member = desk.advise(job), job.member
+        job = admission.job(Way.ADVICE, asked.kind, asked.size, asked.device)
+        name, member = admission.advise(job), job.member
         assert member is not None
         return as_json(
             {
@@ -70,9 +73,9 @@ def add_placements(app: FastAPI, desk: Desk, functions: Mapping[str, Callable[..
     async def done(id: str, request: Request) -> Response:
         """Report that a task has ended. One that is never reported times out."""
         report = await bodies.read(request, Done)
-        if (job := desk.open.pop(id, None)) is None:
+        if (job := admission.open.pop(id, None)) is None:
             raise HTTPException(404, f"No placement {quote(id)} is open. It may have timed out.")
-        dispatcher.finish(job, report.runtime)
+        dispatcher.tell(Dispatch.finish, job, report.runtime)
         return as_json({"id": id})
 
     @app.post(
@@ -88,18 +91,20 @@ def add_placements(app: FastAPI, desk: Desk, functions: Mapping[str, Callable[..
             raise HTTPException(404, f"The kind {quote(kind)} has no `function`. {hint}")
         from fogline.live.placing.worker import Call  # Dask, which only a function needs
 
-        bodies.declared_size(request, desk.limits.max_body)
-        early = desk.job(Way.DASK, kind, 0, device)  # refuses before the upload what it would after
-        with desk.admitted(early, request) as hold:
+        bodies.declared_size(request, admission.limits.max_body)
+        early = admission.job(
+            Way.DASK, kind, 0, device
+        )  # refuses before the upload what it would after
+        with admission.admitted(early, request) as hold:
             parts = []
-            async for chunk in bodies.chunks(request, desk.limits.max_body):
+            async for chunk in bodies.chunks(request, admission.limits.max_body):
                 hold(len(chunk))
                 parts.append(chunk)
             task = Call.pack(function, (b"".join(parts),), {})
             del parts
-            job = desk.job(Way.DASK, kind, len(task), device)
+            job = admission.job(Way.DASK, kind, len(task), device)
             job.carrier = Call(placing.workers, task)
-            answer = await desk.result(job, request)
+            answer = await admission.result(job, request)
         headers = {"Fogline-Machine": escape(job.carrier.machine)}
         try:
             return _answer(Call.unpack(answer), headers)
@@ -121,13 +126,13 @@ def add_placements(app: FastAPI, desk: Desk, functions: Mapping[str, Callable[..
     @app.post("/v1/machines/{name}/wake", status_code=202, responses=problems(404, 422))
     async def wake(name: str) -> Response:
         """Start to wake a machine. It sleeps again after the idle timeout."""
-        dispatcher.waker.wake(member := named(name))
+        dispatcher.power.wake(member := named(name))
         return as_json(placing.machines()[member.name], 202)
 
     @app.post("/v1/machines/{name}/sleep", responses=problems(404, 409, 422))
     async def sleep(name: str) -> Response:
         """Put an idle machine to sleep now."""
-        if not await dispatcher.waker.sleep(member := named(name)):
+        if not await dispatcher.power.sleep(member := named(name)):
             raise HTTPException(409, f"{quote(name)} has tasks, or its `sleep` command refused.")
         return as_json(placing.machines()[member.name])
 

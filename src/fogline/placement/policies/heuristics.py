@@ -9,7 +9,7 @@ from fogline.compiled.functions import helper
 from fogline.compiled.lanes import WIDE, block, least
 from fogline.compiled.structs import Floats, Ints, Struct
 from fogline.placement.fleet import BARRED, NONE, Fleet, Task, may_take
-from fogline.placement.forecast import is_stale, least_delay, predicted_delay, refresh
+from fogline.placement.forecast import is_stale, least_delay, predicted_delay, refresh, upload_time
 from fogline.placement.policies.base import (
     any_machine,
     heuristic,
@@ -154,7 +154,7 @@ def _cost(fleet: Fleet, latencies: Latencies, machine: int) -> float:
 
 
 def _observe(fleet: Fleet, task: Task, latencies: Latencies) -> None:
-    machine, delay = task.machine, fleet.now - task.arrival
+    machine, delay = task.machine, fleet.now - task.offered
     kept, before = _decay(fleet, latencies, machine), latencies.estimate[machine]
     latencies.estimate[machine] = max(delay, kept * before + (1 - kept) * delay)
     latencies.seen_at[machine] = fleet.now
@@ -197,7 +197,7 @@ def earliest_finish(fleet: Fleet, task: Task, links: Links) -> int:
         lead = rank(fleet, task, best, least_delay(fleet, best, task))
     run = task.estimate * links.least_slowness
     for machine in links.fastest_first:
-        if task.size * fleet.seconds_per_byte[machine] + run > score_of(lead):
+        if upload_time(fleet, machine, task) + run > score_of(lead):
             break
         place = rank(fleet, task, machine, least_delay(fleet, machine, task))
         if is_stale(fleet, machine) and place < lead:

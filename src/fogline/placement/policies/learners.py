@@ -18,7 +18,7 @@ from fogline.placement.policies.base import Policy
 from fogline.placement.policies.dqn import Dqn
 from fogline.placement.policies.dqn import choose as choose_dqn
 from fogline.placement.policies.dqn import placed as placed_dqn
-from fogline.placement.policies.paper import Sight, by_link, new_sight
+from fogline.placement.policies.paper import Observation, by_link, new_observation
 from fogline.placement.policies.tabular import Flat, Group, Tables, choose_flat, placed_flat
 from fogline.placement.policies.tlrl import Tlrl, cluster_edges
 from fogline.placement.policies.tlrl import choose as choose_tlrl
@@ -68,20 +68,20 @@ class Learner:
             self._parts["deep"] = new_deep_q([2 * actions, *hidden, actions], masks, deep, rng)
         if name != "dqn":
             self._parts["tables"] = self._new_tables(order)
-        self.sight = new_sight(site, settings, 2 * actions)
+        self.observation = new_observation(site, settings, 2 * actions)
 
     def learning(self, explore_tasks: int) -> Struct:
         """The state of a run that learns, and explores for its first `explore_tasks`."""
-        self.sight.learns, self.sight.explores_until = True, explore_tasks
-        return self._state(sight=self.sight, **self._parts)
+        self.observation.learns, self.observation.explores_until = True, explore_tasks
+        return self._state(observation=self.observation, **self._parts)
 
-    def frozen(self) -> tuple[Struct, Sight]:
-        """The state of a greedy run that changes nothing that was learned, and its sight."""
-        sight = self.sight.replace(learns=False, explores_until=0, rewards=0.0, q=0.0)
-        return self._state(sight=sight, **self._parts), sight
+    def frozen(self) -> tuple[Struct, Observation]:
+        """The state of a greedy run that changes nothing that was learned, and what it sees."""
+        observation = self.observation.replace(learns=False, explores_until=0, rewards=0.0, q=0.0)
+        return self._state(observation=observation, **self._parts), observation
 
     def trained(self) -> Trained:
-        seen = np.array([self.sight.service, self.sight.seen], np.float64)
+        seen = np.array([self.observation.service, self.observation.seen], np.float64)
         arrays: dict[str, NDArray[Any]] = {"edges": self._edges.astype(np.int64), "seen": seen}
         if deep := self._parts.get("deep"):
             arrays |= {f"layer_{n}": each.copy() for n, each in enumerate(matrices(deep.net))}
@@ -110,7 +110,7 @@ class Learner:
             )
         self = cls(trained.policy, site, settings, np.random.default_rng(0), edges)
         service, seen = trained.array("seen", (2,), np.float64).clip(0, 1e15).tolist()
-        self.sight.service, self.sight.seen = service, int(seen)
+        self.observation.service, self.observation.seen = service, int(seen)
         if deep := self._parts.get("deep"):
             for number, layer in enumerate(matrices(deep.net)):
                 layer[:] = trained.array(f"layer_{number}", layer.shape, np.float32)

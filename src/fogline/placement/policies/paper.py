@@ -22,8 +22,8 @@ _INSTANT = 1e-9  # no delay counts as less, so that 1/delay is finite
 _WAIT_GAIN, _RUNNING_GAIN, _LARGEST_INPUT = 5.0, 0.2, 1000.0
 
 
-class Sight(Struct):
-    """One run's sight of the fleet. What is learned lies elsewhere, so runs can share it."""
+class Observation(Struct):
+    """What one run sees of the fleet. What is learned lies elsewhere, so runs can share it."""
 
     learns: bool
     epsilon: float
@@ -45,9 +45,9 @@ class Sight(Struct):
     q: float = 0.0  # the Q values of its choices, summed; for tlrl, Eq 18
 
 
-def new_sight(site: Site, settings: Placement, inputs: int) -> Sight:
+def new_observation(site: Site, settings: Placement, inputs: int) -> Observation:
     order = by_link(site)
-    return Sight(
+    return Observation(
         own_reward=Callback(),
         learns=False,
         epsilon=settings.learning.epsilon,
@@ -67,33 +67,33 @@ def by_link(site: Site) -> Ints:
 
 
 @routine
-def look(sight: Sight, fleet: Fleet, task: Task) -> None:
+def look(observation: Observation, fleet: Fleet, task: Task) -> None:
     """Eq 9: each machine's wait, and how many tasks run on it."""
     shortest, longest = np.inf, 0.0
-    for place in range(len(sight.order)):
-        machine = sight.order[place]
-        sight.waits[place] = predicted_wait(fleet, machine)
-        sight.running[place] = min(fleet.tasks[machine], fleet.slots[machine])
-        sight.allowed[task.pool, place] = may_take(fleet, machine, task)  # it may be down
-        if sight.allowed[task.pool, place]:
+    for place in range(len(observation.order)):
+        machine = observation.order[place]
+        observation.waits[place] = predicted_wait(fleet, machine)
+        observation.running[place] = min(fleet.tasks[machine], fleet.slots[machine])
+        observation.allowed[task.pool, place] = may_take(fleet, machine, task)  # it may be down
+        if observation.allowed[task.pool, place]:
             delay = least_delay(fleet, machine, task)
             shortest, longest = min(shortest, delay), max(longest, delay)
-    sight.shortest, sight.longest = shortest, longest
-    sight.service += task.estimate + task.size * sight.typical_seconds_per_byte
-    sight.seen += 1
+    observation.shortest, observation.longest = shortest, longest
+    observation.service += task.estimate + task.size * observation.typical_seconds_per_byte
+    observation.seen += 1
 
 
 @helper
-def set_inputs(sight: Sight, pair: int, wait: float, share_running: float) -> None:
+def set_inputs(observation: Observation, pair: int, wait: float, share_running: float) -> None:
     """A wait is measured in typical tasks, so the scenario's scale of time does not matter."""
-    tasks = wait / (sight.service / sight.seen + _INSTANT)
-    sight.state[2 * pair] = min(_WAIT_GAIN * tasks, _LARGEST_INPUT)
-    sight.state[2 * pair + 1] = _RUNNING_GAIN * share_running
+    tasks = wait / (observation.service / observation.seen + _INSTANT)
+    observation.state[2 * pair] = min(_WAIT_GAIN * tasks, _LARGEST_INPUT)
+    observation.state[2 * pair + 1] = _RUNNING_GAIN * share_running
 
 
 @helper
-def epsilon(sight: Sight, fleet: Fleet) -> float:
-    return sight.epsilon if fleet.placed < sight.explores_until else 0.0
+def epsilon(observation: Observation, fleet: Fleet) -> float:
+    return observation.epsilon if fleet.placed < observation.explores_until else 0.0
 
 
 @routine
@@ -116,18 +116,18 @@ def blend(beta: float, used: float, delay: float, shortest: float, longest: floa
 
 
 @helper
-def weigh(sight: Sight, used: float, delay: float) -> float:
-    return blend(sight.beta, used, delay, sight.shortest, sight.longest)
+def weigh(observation: Observation, used: float, delay: float) -> float:
+    return blend(observation.beta, used, delay, observation.shortest, observation.longest)
 
 
 @helper
-def earn(sight: Sight, fleet: Fleet, task: Task, q: float) -> float:
+def earn(observation: Observation, fleet: Fleet, task: Task, q: float) -> float:
     """Eq 10, or the user's own reward, once the task is placed."""
-    own = sight.own_reward
+    own = observation.own_reward
     if own.entry:
-        own.argument = sight.delay
+        own.argument = observation.delay
         call(own.entry, (fleet, task, own))
-    reward = own.result if own.entry else weigh(sight, utilisation(fleet), sight.delay)
-    sight.rewards += reward
-    sight.q += q
+    reward = own.result if own.entry else weigh(observation, utilisation(fleet), observation.delay)
+    observation.rewards += reward
+    observation.q += q
     return reward

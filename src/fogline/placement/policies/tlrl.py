@@ -5,8 +5,9 @@ import numpy as np
 from fogline.compiled.structs import Floats, Ints, Struct
 from fogline.learning.deep_q import DeepQ, act, reward
 from fogline.placement.fleet import Fleet, Task
+from fogline.placement.forecast import run_time, upload_time
 from fogline.placement.policies.paper import (
-    Sight,
+    Observation,
     earn,
     epsilon,
     look,
@@ -18,7 +19,7 @@ from fogline.placement.policies.tabular import Tables, choose_within, share_of_g
 
 
 class Tlrl(Struct):
-    sight: Sight
+    observation: Observation
     deep: DeepQ
     tables: Tables
     cluster: int = 0  # of the latest task
@@ -39,37 +40,45 @@ def cluster_edges(bandwidths: Floats, most: int) -> Ints:
 
 
 def choose(fleet: Fleet, task: Task, tlrl: Tlrl) -> int:
-    sight, groups = tlrl.sight, tlrl.tables.groups
-    look(sight, fleet, task)
+    observation, groups = tlrl.observation, tlrl.tables.groups
+    look(observation, fleet, task)
     for number in range(len(groups)):
         group, wait, running = groups[number], np.inf, 0
         tlrl.deep.masks[task.pool, number] = False
         for place in range(group.first, group.last):
-            wait, running = min(wait, sight.waits[place]), running + sight.running[place]
-            tlrl.deep.masks[task.pool, number] |= sight.allowed[task.pool, place]
-        set_inputs(sight, number, wait, running / group.slots)  # Eq 11 and 12
+            wait, running = (
+                min(wait, observation.waits[place]),
+                running + observation.running[place],
+            )
+            tlrl.deep.masks[task.pool, number] |= observation.allowed[task.pool, place]
+        set_inputs(observation, number, wait, running / group.slots)  # Eq 11 and 12
     number = act(
-        tlrl.deep, sight.state, task.pool, sight.learns, epsilon(sight, fleet), fleet.chance
+        tlrl.deep,
+        observation.state,
+        task.pool,
+        observation.learns,
+        epsilon(observation, fleet),
+        fleet.chance,
     )
     group, wait = groups[number], np.inf
     for place in range(group.first, group.last):
-        wait = min(wait, sight.waits[place])
-    centre = sight.order[group.centre]
-    service = task.estimate * fleet.slowness[centre] + task.size * fleet.seconds_per_byte[centre]
+        wait = min(wait, observation.waits[place])
+    centre = observation.order[group.centre]
+    service = run_time(fleet, centre, task) + upload_time(fleet, centre, task)
     tlrl.cluster, tlrl.cluster_delay = number, wait + service
-    return choose_within(tlrl.tables, number, sight, fleet, task)
+    return choose_within(tlrl.tables, number, observation, fleet, task)
 
 
 def placed(fleet: Fleet, task: Task, tlrl: Tlrl) -> None:
-    sight, groups, second_layer = tlrl.sight, tlrl.tables.groups, 0.0
+    observation, groups, second_layer = tlrl.observation, tlrl.tables.groups, 0.0
     for number in range(len(groups)):
         second_layer += groups[number].q / len(groups)
-    earned = earn(sight, fleet, task, (tlrl.deep.q + second_layer) / 2)  # Eq 18
-    if sight.learns and sight.own_reward.entry:
+    earned = earn(observation, fleet, task, (tlrl.deep.q + second_layer) / 2)  # Eq 18
+    if observation.learns and observation.own_reward.entry:
         reward(tlrl.deep, earned)
         groups[tlrl.cluster].reward = earned
-    elif sight.learns:
-        reward(tlrl.deep, weigh(sight, utilisation(fleet), tlrl.cluster_delay))  # Eq 14
+    elif observation.learns:
+        reward(tlrl.deep, weigh(observation, utilisation(fleet), tlrl.cluster_delay))  # Eq 14
         group = groups[tlrl.cluster]
         used = share_of_group(group, fleet, task.machine, 0)
-        group.reward = weigh(sight, used, sight.delay)  # Eq 17
+        group.reward = weigh(observation, used, observation.delay)  # Eq 17

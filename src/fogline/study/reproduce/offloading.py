@@ -9,11 +9,10 @@ import polars as pl
 
 from fogline.compiled.functions import kernel
 from fogline.compiled.slices import Progress
+from fogline.engine.simulation import Plan, Simulation
 from fogline.placement.fleet import Fleet
 from fogline.placement.policies.learners import Learner
 from fogline.placement.policies.paper import utilisation
-from fogline.placement.simulation import Simulation
-from fogline.placement.training import pieces, settled_at
 from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
 from fogline.report.page import Chart, Section, summary_section
@@ -22,6 +21,7 @@ from fogline.results.figures import mean_by
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import BUILT_IN, load_scenario
+from fogline.study.curves import pieces, settled_at
 from fogline.study.entrants import Entrant, entrants
 from fogline.study.jobs import Job, Runner
 from fogline.study.placement import PlacementStudy, Run, curve_table
@@ -81,7 +81,9 @@ def offloading(seeds: list[int], overrides: dict[str, Any], runner: Runner) -> R
 
 def _fastest_cluster(paper: PlacementStudy, seed: int) -> Entrant:
     """A control that never learns: tlrl's untrained tables, behind a network that always says 0."""
-    blank = Learner("tlrl", paper.site(seed), paper.settings, stream(seed, "policy")).trained()
+    blank = Learner(
+        "tlrl", paper.truth(seed).site, paper.settings, stream(seed, "policy")
+    ).trained()
     blank.arrays[f"layer_{len(paper.settings.learning.tlrl_layers)}"][-1, 0] = 1
     return Entrant("fastest cluster, no learning", "tlrl", trained=blank)
 
@@ -94,12 +96,12 @@ def _utilisation(fleet: Fleet) -> float:
 def _follow(paper: PlacementStudy, run: Run, progress: Progress) -> pl.DataFrame:
     """Each of 200 tasks under a greedy learner, from the state that random placement left."""
     assert run.learner is not None
-    state, sight = run.learner.frozen()
+    state, observation = run.learner.frozen()
     count, is_random = _WARM_UP + _FOLLOWED, run.label.endswith("untrained")
-    sight.epsilon, sight.explores_until = 1.0, count if is_random else _WARM_UP
+    observation.epsilon, observation.explores_until = 1.0, count if is_random else _WARM_UP
     rng = stream(run.seed, "figure 8")
     simulation = Simulation(
-        paper.site(run.seed), run.learner.policy, state, rng, count, keep_log=True
+        paper.truth(run.seed), run.learner.policy, state, rng, Plan(count, keep_log=True)
     )
     used = []
     for task in pieces(paper.workload.batches(run.seed, count=count), 1):

@@ -27,9 +27,9 @@ from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario, plain_values
 from fogline.scenario.placement import Placement
 from fogline.scenario.serving import is_secret, without_secrets
+from fogline.study.base import announce
 from fogline.study.comparison import STUDIES, inert, open_studies, readings_of, seed_list
 from fogline.study.entrants import Named
-from fogline.study.half import announce
 from fogline.study.jobs import Job, Runner
 from fogline.study.placement import missed_target
 from fogline.study.sweep.cluster import run_on_cluster

@@ -18,9 +18,9 @@ from fogline.files import read_bytes
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import load_scenario
 from fogline.scenario.schema import Scenario
+from fogline.study.base import Study
 from fogline.study.comparison import STUDIES
-from fogline.study.entrants import SIDES, Entrant
-from fogline.study.half import Study
+from fogline.study.entrants import Entrant
 from fogline.tables.table import MAX_BYTES
 
 Files = dict[str, bytes]
@@ -71,8 +71,14 @@ def new_unit(document: str, files: Files, decision: str, entrant: Entrant, seed:
 
 
 def _identity(entrant: Entrant) -> Any:
-    halves = [(_identity(each), each.label in SIDES and each.label) for each in entrant.pair]
-    return entrant.policy, entrant.learns, entrant.trained and entrant.trained.digest, halves
+    halves = [_identity(each) for each in entrant.pair]
+    return (
+        entrant.policy,
+        entrant.learns,
+        entrant.side,
+        entrant.trained and entrant.trained.digest,
+        halves,
+    )
 
 
 @cache

@@ -11,9 +11,7 @@ from fogline.compiled.functions import Hook, helper
 from fogline.compiled.lanes import WIDE, block, least
 from fogline.compiled.structs import Floats, Struct
 from fogline.learning.policy_file import Trained
-from fogline.placement.fleet import BARRED, DROPPED, FINISHED, NONE, Fleet, Task
-from fogline.placement.forecast import expected_end, refresh
-from fogline.placement.policies.adaptive.estimates import (
+from fogline.placement.estimates import (
     Estimates,
     estimate,
     hope,
@@ -23,6 +21,8 @@ from fogline.placement.policies.adaptive.estimates import (
     note_upload,
     uncertainty,
 )
+from fogline.placement.fleet import BARRED, DROPPED, FINISHED, NONE, Fleet, Task
+from fogline.placement.forecast import expected_end, refresh
 from fogline.placement.policies.adaptive.score import Scorer, Weights, new_scorer, prepare, score
 from fogline.placement.policies.adaptive.shortlist import (
     Shortlist,

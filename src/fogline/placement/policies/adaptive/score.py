@@ -13,7 +13,7 @@ from fogline.compiled.functions import helper, pick
 from fogline.compiled.lanes import padded
 from fogline.compiled.structs import Floats, Row, Rows, Struct, rows
 from fogline.placement.fleet import Fleet, Task
-from fogline.placement.forecast import run_start, upload_from
+from fogline.placement.forecast import link_from, reply_time, run_time, start_time, upload_time
 from fogline.scenario.site import Site
 
 _LATENESS = 50.0  # a second past a deadline counts as so many of delay
@@ -105,9 +105,8 @@ def score(scorer: Scorer, fleet: Fleet, machine: Any, task: Task) -> Any:
     """For one machine, or a block of them. It is never negative."""
     terms, now = scorer.terms[0], fleet.now
     use, per_slot, slowness = scorer.use[machine], scorer.per_slot[machine], fleet.slowness[machine]
-    upload, run = task.size * fleet.seconds_per_byte[machine], task.estimate * slowness
-    ready = upload_from(fleet, machine)
-    start = run_start(fleet.reserved, ready, upload, fleet.slot_free[machine])
+    upload, run = upload_time(fleet, machine, task), run_time(fleet, machine, task)
+    ready, start = link_from(fleet, machine, task), start_time(fleet, machine, task)
     end, held = start + run, upload + run if fleet.reserved else run
     is_awake = now <= fleet.sleeps_at[machine]
     ahead = max(use - 1.0 + per_slot, 0.0)  # tasks that must end first, for each slot
@@ -127,7 +126,7 @@ def score(scorer: Scorer, fleet: Fleet, machine: Any, task: Task) -> Any:
     )
     total = delay + later + max(awake, 0.0) * scorer.costs[machine]
     if fleet.replies:
-        reply = fleet.latency[machine] + task.result_size * fleet.seconds_per_byte[machine]
+        reply = reply_time(fleet, machine, task)
         total, end = total + reply, end + reply
     if task.deadline < np.inf:
         # Where run times are uncertain, it aims to be early by as much as they may be out.

@@ -1,0 +1,105 @@
+"""What must be true of the world between any two events. `Plan(is_checked=True)` checks it after each.
+
+It reads the models' tables in plain Python, and shares no code with what it checks.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fogline.engine import stages
+from fogline.engine.world import (
+    DEADLINES,
+    DEVICE_LINKS,
+    MACHINE_LINKS,
+    TIMERS,
+    UPLINKS,
+    Options,
+    World,
+)
+from fogline.placement.fleet import NONE
+
+
+def check(world: World, options: Options, models: dict[int, Any]) -> None:
+    if broken := [rule for rule, holds in _rules(world, options, models) if not holds]:
+        raise AssertionError(f"At {world.fleet.now} s it is not true that {'; '.join(broken)}.")
+
+
+def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[tuple[str, Any]]:
+    fleet, machines = world.fleet, len(world.hosts)
+    tasks, progress = np.asarray(fleet.tickets), np.asarray(world.progress)
+    claims, processors = np.asarray(world.claims.rows), np.asarray(world.slots.processors)
+    stage, where = progress["stage"], progress["processor"]
+
+    def at(*some: int) -> list[int]:
+        return np.flatnonzero(np.isin(stage, some)).tolist()  # type: ignore[no-any-return]
+
+    def held_by(rank: int) -> list[int]:
+        if (state := models.get(rank)) is None:
+            return []
+        if rank in (TIMERS, DEADLINES):
+            return _subjects(state.agenda)
+        queues = np.asarray(state.senders if rank == UPLINKS else state.links)
+        carried = [] if rank == UPLINKS else [each for each in queues["carrying"] if each != NONE]
+        return sorted([*_queued(claims, queues), *carried])
+
+    def on_each(tickets: list[int]) -> Any:
+        return np.bincount(where[tickets], minlength=len(processors))
+
+    alive, seated = np.flatnonzero(stage != stages.ENDED), at(stages.UPLOADING, stages.RUNNING)
+    placed = at(
+        stages.IN_TRANSFER, stages.QUEUED, stages.UPLOADING, stages.RUNNING, stages.STRANDED
+    )
+    counted = sum(int(np.asarray(world.tally.kinds)[how].sum()) for how in ("finished", "dropped"))
+    uncounted = (tasks["number"][alive] >= world.tally.first).sum()
+    yield "each ticket in use has a stage", len(alive) == fleet.open
+    yield "each task is counted once", counted + uncounted == max(world.born - world.tally.first, 0)
+    yield "no model is late", (np.asarray(options.models)["next_time"] >= fleet.now).all()
+
+    unplaced = sorted(_queued(tasks, fleet.unplaced))
+    yield "the unplaced wait in the core", unplaced == at(stages.BEING_PLACED)
+    yield "the queued wait for slots", sorted(_queued(claims, processors)) == at(stages.QUEUED)
+    yield "those that run hold slots", _subjects(world.slots.agenda) == seated
+    for rank, its_stages in {
+        TIMERS: (stages.UPLOADING, stages.REPLYING),
+        MACHINE_LINKS: (stages.IN_TRANSFER,),
+        DEVICE_LINKS: (stages.ON_OWN_LINK, stages.COMING_HOME),
+        UPLINKS: (stages.ON_UPLINK,),
+    }.items():
+        yield f"model {rank} has the tasks at its stages", held_by(rank) == at(*its_stages)
+    doomed = alive[fleet.drops & (tasks["deadline"][alive] < np.inf)]
+    yield "each deadline that drops has a timer", held_by(DEADLINES) == doomed.tolist()
+    yield "none outlives a deadline that drops", (tasks["deadline"][doomed] >= fleet.now).all()
+
+    own = np.asarray(options.own_processors)
+    slots = np.append(fleet.slots, own["speed"] > 0)
+    yield "each slot is free or held", (processors["free"] + on_each(seated) == slots).all()
+    yield "none waits by a free slot", not (on_each(at(stages.QUEUED)) * processors["free"]).any()
+    for processor in processors:
+        urgent = tasks["is_urgent"][_queued(claims, [processor])].tolist()
+        yield "the urgent wait in front", urgent == sorted(urgent, reverse=True)
+    is_down = np.asarray(world.hosts)["is_down"]
+    stranded, on_machines = on_each(at(stages.STRANDED))[:machines], on_each(placed)[:machines]
+    yield "just a failed machine strands its tasks", (stranded == on_machines * is_down).all()
+
+    believed = [*_queued(tasks, fleet.machines), *fleet.holder[fleet.holder != NONE]]
+    yield "the core knows each task", sorted(believed) == [t for t in placed if where[t] < machines]
+    yield "it knows where", (tasks["machine"][believed] == where[believed]).all()
+    yield "it counts them", (np.append(fleet.tasks, own["tasks"]) == on_each(placed)).all()
+    yield "none sleeps with a task", (fleet.sleeps_at[on_machines > 0] == np.inf).all()
+
+
+def _queued(items: Any, queues: Iterable[Any]) -> list[int]:
+    found: list[int] = []
+    for queue in queues:
+        item = queue["head"]
+        while item != NONE and len(found) <= len(items):  # a loop then shows as a repeat
+            found.append(int(item))
+            item = items["next"][item]
+    return found
+
+
+def _subjects(agenda: Any) -> list[int]:
+    pending = np.setdiff1d(np.arange(agenda.leaves), agenda.unused[agenda.pending :])
+    return sorted(agenda.subject[pending].tolist())

@@ -1,0 +1,37 @@
+"""What every model has in common: how the engine reaches it, and what it is told of a task."""
+
+from fogline.compiled.structs import Row, Rows, Small, Struct
+
+# What a model's hook may be asked, as hook(model, state, what, now, ticket).
+START = 0  # take a task, whose claim the engine has filled in
+CANCEL = 1  # give up a task that it has, and free what that held
+FIRE = 2  # its `next_time` has come. It gives the ticket of the task that is through, or NONE
+FORESEE = 3  # set a claim's `seconds` to how long it would take, were it started now
+
+
+class Model(Row):
+    """An optional model. It is compiled when first used, and called through its address."""
+
+    hook: int  # 0 where the scenario does not use it
+    state: int
+    next_time: float  # which its hook keeps up to date; infinity if it has nothing to do
+
+
+class Claim(Row):
+    """One task's use of the model that has it now."""
+
+    amount: float  # bits, or seconds
+    not_before: float
+    seconds: float  # that it took, once it is through
+    order: int  # the task's number, which settles ties
+    resource: Small  # the link, device or processor
+    event: Small  # in the model's agenda
+    next: Small
+    previous: Small
+    is_urgent: bool
+
+
+class Claims(Struct):
+    """A claim for each ticket. Models hold this, since the table itself is replaced as it grows."""
+
+    rows: Rows[Claim]

@@ -1,0 +1,77 @@
+"""What the results of placing tasks share, whether or not bandwidth was lent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from fogline.errors import InputError
+from fogline.results.base import Results
+from fogline.results.figures import Measure
+
+MEAN_DELAY = Measure("mean_delay", "mean delay", "s")
+P95_DELAY = Measure("p95_delay", "p95 delay", "s")
+MACHINE_HOURS = Measure("machine_hours", "machine-hours", "h")
+MISSED = Measure("missed", "missed", "%")
+FAILURES = tuple(Measure(key, key, "%") for key in ("dropped", "rejected", "lost"))
+ON_DEVICES = (
+    Measure("ran_locally", "local", "%"),
+    Measure("device_energy_wh", "devices' energy", "Wh"),
+)
+
+
+@dataclass(frozen=True)
+class TaskResults(Results):
+    count: int
+    """Of the tasks that count, as a mean over seeds."""
+    machines: int
+    has_deadlines: bool
+    drops: bool
+    groups: dict[str, pl.DataFrame]
+
+    @property
+    def tasks(self) -> pl.DataFrame:
+        """A row for each task: policy, seed, task, machine, its times, kind, size, device and outcome."""
+        if self.log is None:
+            raise InputError("No log of tasks was kept. Pass log=True to compare.")
+        return self.log
+
+    @property
+    def by_kind(self) -> pl.DataFrame:
+        """For each policy and kind: its tasks a seed, their mean delay, and each outcome's share."""
+        return self.groups["kind"]
+
+    @property
+    def by_device(self) -> pl.DataFrame:
+        """The same for each device that sent any."""
+        return self.groups["device"]
+
+    @property
+    def shown(self) -> list[Measure]:
+        """An outcome that the scenario rules out gets no column of zeros."""
+        possible = {"missed": self.has_deadlines, "dropped": self.drops}
+        return [
+            each
+            for each in super().shown
+            if each not in (MISSED, *FAILURES)
+            or possible.get(each.key)
+            or self.runs[each.key].sum()
+        ]
+
+    def label(self, policy: str) -> str:
+        """With what it did not finish, since delays are only of the tasks that it did."""
+        row = self.summary.row(by_predicate=pl.col("policy") == policy, named=True)
+        said = [
+            f"{each.write(row[each.key])} {each.key}" for each in FAILURES if each in self.shown
+        ]
+        if urgent := row.get("dropped_answers"):
+            said.append(f"{MISSED.write(urgent)} of the urgent")
+        return f"{policy} ({', '.join(said)})" if said else policy
+
+    def to_json(self) -> dict[str, Any]:
+        found = super().to_json()
+        for key, table in self.groups.items():
+            for row in table.iter_rows(named=True):
+                policy, name = found["policies"][row.pop("policy")], row.pop(key)
+                policy.setdefault(f"by_{key}", {})[name] = row
+        return found

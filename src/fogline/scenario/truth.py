@@ -1,0 +1,107 @@
+"""What only the simulated world knows of one seed: how links and speeds will change, and what will fail."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fogline.compiled.structs import Rows
+from fogline.scenario.city import City
+from fogline.scenario.distributions import Distribution, Mixture, stream
+from fogline.scenario.fields import SMALLEST
+from fogline.scenario.outages import Failures, OutageEvent
+from fogline.scenario.schema import Scenario
+from fogline.scenario.site import Site, as_declared, draw_site
+from fogline.scenario.sources import Sources
+from fogline.scenario.steps import Steps
+from fogline.scenario.workload import Workload
+
+
+@dataclass(frozen=True)
+class Senders:
+    """The devices that tasks are born on. Each column has a value for each row of the city."""
+
+    city: City
+    number: NDArray[np.int64]  # in the scenario's order
+    speed: NDArray[np.float64]  # 0 for a device that runs no task
+    bandwidth: NDArray[np.float64]  # of a link of its own, or 0
+    link_steps: list[Steps | None]
+    has_uplink: NDArray[np.bool_]
+    streams: NDArray[np.bool_]
+    watts: NDArray[np.float64]  # device × (computing, sending)
+
+
+@dataclass(frozen=True)
+class Truth:
+    site: Site
+    link_steps: list[Steps | None]  # for each machine
+    speed_steps: list[Steps | None]
+    watts: NDArray[np.float64]  # machine × (idle, busy)
+    outages: Rows[OutageEvent] | None
+    senders: Senders | None
+    has_urgent: bool  # whether a task may be urgent
+
+    @property
+    def plans_uploads(self) -> bool:
+        """Whether an upload's end is certain, and no news to a policy, from when it is sent."""
+        return not (self.site.drops or self.has_urgent or any(self.link_steps))
+
+    @property
+    def is_plain(self) -> bool:
+        kinds = self.site.kinds
+        changes = any(self.speed_steps) or self.outages is not None or self.senders is not None
+        has_more = kinds.have_deadlines or "estimate" in kinds.columns or self.site.replies
+        return self.plans_uploads and not (changes or has_more)
+
+    def at_best(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each machine's greatest bandwidth, and greatest speed, at any time."""
+        return peaks(self.site.bandwidth, self.link_steps), peaks(self.site.speed, self.speed_steps)
+
+
+def peaks(declared: NDArray[np.float64], steps: list[Steps | None]) -> NDArray[np.float64]:
+    most = {each: each.rates.max() if each else 0 for each in set(steps)}
+    return np.maximum(declared, [most[each] for each in steps])
+
+
+def draw_truth(
+    scenario: Scenario,
+    workload: Workload,
+    failures: Failures | None,
+    seed: int,
+    purpose: str = "judging",
+) -> Truth:
+    machines = [entry for entry in scenario.machines for _ in range(entry.how_many)]
+    watts = [
+        (m.idle_watts, m.idle_watts if m.busy_watts is None else m.busy_watts) for m in machines
+    ]
+    return Truth(
+        site=draw_site(scenario, workload.kinds, seed),
+        link_steps=[_steps(each.bandwidth) for each in machines],
+        speed_steps=[_steps(each.speed) for each in machines],
+        watts=np.array(watts),
+        outages=failures.events(seed, purpose) if failures else None,
+        senders=_draw_senders(workload.sources, seed) if workload.sources else None,
+        has_urgent=bool(workload.sources and workload.sources.alarms),
+    )
+
+
+def _draw_senders(sources: Sources, seed: int) -> Senders:
+    city = sources.city
+    links: list[Any] = [*(each.bandwidth for each in sources.scenario.devices), None]
+    drawn = Mixture([as_declared(each or Distribution()) for each in links])
+    has_link = np.array([each is not None for each in links])[city.group]
+    return Senders(
+        city=city,
+        number=city.in_scenario_order(),
+        speed=sources.figure("speed"),
+        bandwidth=drawn.draw(stream(seed, "own links"), city.group).clip(SMALLEST) * has_link,
+        link_steps=[_steps(links[group]) for group in city.group.tolist()],
+        has_uplink=sources.figure("has_uplink") > 0,
+        streams=(sources.figure("streams") > 0) & (sources.figure("has_uplink") > 0),
+        watts=np.column_stack([sources.figure("compute_watts"), sources.figure("send_watts")]),
+    )
+
+
+def _steps(figure: object) -> Steps | None:
+    return figure if isinstance(figure, Steps) else None

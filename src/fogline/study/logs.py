@@ -1,0 +1,68 @@
+"""What runs have kept of their tasks, as tables with names in place of numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from fogline.engine.meters import Outcome, shares
+from fogline.errors import InputError
+from fogline.placement.fleet import OUTCOMES
+
+MAX_LOG_ROWS = 200_000_000
+
+
+def check_log_size(rows: int) -> None:
+    if rows > MAX_LOG_ROWS:
+        raise InputError(
+            f"A log of every task would have {rows:,} rows, past the limit of {MAX_LOG_ROWS:,}."
+            " Run fewer policies, seeds or tasks, or ask for no log (no --out)."
+        )
+
+
+def task_log(
+    outcome: Outcome, machines: list[str], kinds: list[str], devices: list[str]
+) -> pl.DataFrame:
+    log = outcome.log
+
+    def named(names: Sequence[str], column: str) -> pl.Series:
+        return pl.Series([*names, None], dtype=pl.String).gather(log[column])
+
+    device, times = named(devices, "device"), ("arrival", "start", "finish")
+    columns = {
+        "task": np.arange(len(log)) + outcome.first,
+        "machine": device.zip_with(pl.Series(log["is_local"]), named(machines, "machine")),
+        **{name: log[name] for name in times},
+        "delay": log["finish"] - log["arrival"],
+        "kind": named(kinds, "kind"),
+        "size": log["size"],
+        "device": device,
+        "outcome": named(OUTCOMES, "outcome"),
+    }
+    if devices:
+        columns |= {"urgent": log["is_urgent"], "uploaded": log["uploaded"]}
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+def groups_of(
+    runs: Sequence[tuple[str, Outcome]], kinds: list[str], devices: list[str]
+) -> dict[str, pl.DataFrame]:
+    """A table by kind and one by device. Each row has one policy's tasks of all seeds together."""
+    seeds = len(runs) // len({label for label, _ in runs})
+    tables = {}
+    for key, names in (("kind", kinds), ("device", devices)):
+        sums: dict[str, np.ndarray] = {}
+        for label, outcome in runs:
+            groups = outcome.kinds if key == "kind" else outcome.devices
+            total = sums.setdefault(label, np.zeros_like(groups))
+            for field in groups.dtype.names or ():
+                total[field] += groups[field]
+        figures = shares(np.concatenate(list(sums.values())))
+        which = np.flatnonzero(figures["tasks"])
+        columns = {
+            "policy": pl.Series(list(sums)).gather(which // max(len(names), 1)),
+            key: pl.Series(names, dtype=pl.String).gather(which % max(len(names), 1)),
+            **{name: column[which] for name, column in figures.items()},
+        }
+        tables[key] = pl.DataFrame(columns | {"tasks": columns["tasks"] / seeds}, nan_to_null=True)
+    return tables

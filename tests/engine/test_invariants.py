@@ -1,0 +1,113 @@
+"""Random mixes of every feature, checked after every event. A new model adds its keys to `scenarios`."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fogline
+from fogline.engine import checker, simulation
+from fogline.study.placement import PlacementStudy
+
+STEPS = [{"at": at, "rate": f"{rate} Mbit/s"} for at, rate in ((0, 30), (4, 0), (6, 3), (15, 20))]
+SPEEDS = [{"at": 0, "speed": 2}, {"at": 5, "speed": 0.3}, {"at": 12, "speed": 1}]
+RULES = ["random", "least-connections", "earliest-finish", "peak-ewma", "adaptive"]
+
+
+def table(required=None, **optional):
+    """Each key has one of its listed values; an optional one may be absent."""
+    required, optional = (
+        {key: st.sampled_from(values) for key, values in (each or {}).items()}
+        for each in (required, optional)
+    )
+    return st.fixed_dictionaries(required, optional=optional)
+
+
+@st.composite
+def scenarios(draw):
+    machine = table(
+        {"bandwidth": ["8 Mbit/s", "80 Mbit/s", STEPS]},
+        slots=[2, 3],
+        speed=[0.5, SPEEDS],
+        boot=[2],
+        latency=["100 ms"],
+        always_on=[True],
+    )
+    tasks = table(
+        {"size": [0, "1 MB", {"exponential": "1 MB"}], "runtime": [1, {"exponential": 2}]},
+        result_size=["300 kB"],
+        deadline=[1, 4],
+        arrivals=["periodic"],
+        warm_up=[2],
+    )
+    document = {
+        "machines": draw(st.lists(machine, min_size=1, max_size=3)),
+        "tasks": draw(tasks) | {"rate": 2, "count": 50},
+        "placement": draw(
+            table({"on_deadline": ["finish", "drop"]}, link=["reserved"], idle_timeout=[0, 3])
+        ),
+    }
+    for number, each in enumerate(document["machines"]):
+        each["name"] = f"m{number}"
+    if draw(st.booleans()):
+        document["outages"] = {"every": 8, "lasts": 3, "detection": draw(st.sampled_from([0, 1]))}
+    device = table({"sends": [1, "0.5/s"]}, speed=[0.7], bandwidth=["20 Mbit/s", STEPS])
+    policy, shape = draw(st.sampled_from(RULES)), draw(st.sampled_from(["star", "own", "lent"]))
+    if shape != "star":
+        document["devices"] = [draw(device) | {"name": name, "count": 2} for name in "ab"]
+    if shape == "lent":
+        document["devices"][0] |= {"rate": "5 Mbit/s", "extra": "5 Mbit/s", "priority": 5}
+        document["devices"] += [{"name": "lender", "rate": "20 Mbit/s", "role": "lender"}]
+        document["emergencies"] = {"rate": "0.5/s", "duration": 30, "lasts": 3}
+        policy = f"adaptive+{policy}"
+    return document, policy
+
+
+def played(document, policy, seed, is_checked):
+    plan = PlacementStudy.plan
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            PlacementStudy, "plan", lambda *about: replace(plan(*about), is_checked=is_checked)
+        )
+        (half,) = fogline.compare(document, policy, seeds=[seed], log=True, threads=1).halves
+    return half
+
+
+@settings(max_examples=150)
+@given(scenarios(), st.integers(0, 1000))
+def test_the_rules_hold_after_every_event(case, seed):
+    checked, free = played(*case, seed, True), played(*case, seed, False)
+    log, figures = checked.tasks, checked.runs.row(0, named=True)
+    assert log.equals(free.tasks)  # which, for a plain star, is the other compilation of the loop
+
+    done = log.filter(outcome="finished")
+    assert (done["arrival"] <= done["start"]).all() and (done["start"] <= done["finish"]).all()
+    assert figures["finished"] == pytest.approx(len(done) / len(log))
+    assert figures["finished"] + figures["dropped"] == pytest.approx(1)
+    if len(done):
+        assert figures["mean_delay"] == pytest.approx(done["delay"].mean())
+    if (deadline := case[0]["tasks"].get("deadline")) and checked.drops:
+        assert (done["delay"] <= deadline + 1e-9).all()
+    elif not checked.drops:
+        assert log.filter(pl.col("outcome") != "finished").is_empty()
+
+
+@pytest.mark.parametrize(
+    ("table_of", "column", "rule"),
+    [
+        (lambda world: world.slots.processors, "free", "each slot is free or held"),
+        (lambda world: world.progress[:1], "stage", "hold slots"),
+        (lambda world: world.tally.kinds, "finished", "counted once"),
+    ],
+)
+def test_the_checker_finds_a_broken_world(monkeypatch, table_of, column, rule):
+    def spoil(world, *rest):
+        np.asarray(table_of(world))[column] += 1
+        checker.check(world, *rest)
+
+    monkeypatch.setattr(simulation, "check", spoil)
+    with pytest.raises(AssertionError, match=rule):
+        played({"machines": [{}], "tasks": {"rate": 1, "runtime": 1}}, "random", 0, True)
