@@ -30,10 +30,11 @@ def measure(words, folder):
     )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, words
-    return f"{time.perf_counter() - began:.2f} s", f"{usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+    seconds = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    return *(f"{each:.2f} s" for each in seconds), f"{usage.ru_maxrss * 1024 / 1e6:.0f} MB"
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         rows = [[name, f"`fogline {words}`", *measure(words, scratch)] for name, words in CASES]
-    print_table("On all cores", ["", "command", "time", "peak memory"], rows)
+    print_table("On all cores", ["", "command", "time", "CPU time", "peak memory"], rows)

@@ -5,6 +5,7 @@ tables. The peers get their tasks ready-made.
 """
 
 from functools import partial
+from unittest.mock import patch
 
 from common import print_table, race, use_one_core
 
@@ -16,6 +17,7 @@ import fogline
 from fogline.scenario.loading import load_scenario
 from fogline.scenario.site import draw_site
 from fogline.scenario.traces import load_workload
+from fogline.scenario.truth import Truth
 
 SEED, PEER_TASKS, OUR_TASKS = 7, 100_000, 5_000_000
 
@@ -79,11 +81,26 @@ def measure_adaptive(rate):
     return [f"{rate:.3g}/s", f"{rates['small']:,.0f}", *ratios, *gaps]
 
 
+def measure_general(policy, rate):
+    """The loop that has every feature, with none of them turned on, against the plain one."""
+
+    def general():
+        with patch.object(Truth, "is_plain", False):
+            ours(policy, rate, OUR_TASKS)
+
+    plain = partial(ours, policy, rate, OUR_TASKS)
+    rates = race({"plain": (OUR_TASKS, plain), "general": (OUR_TASKS, general)})
+    ratio = f"{rates['plain'] / rates['general']:.2f}x"
+    return [policy, f"{rate:.3g}/s", *(f"{each:,.0f}" for each in rates.values()), ratio]
+
+
 if __name__ == "__main__":
     busy = 0.8 / ours("random", 1, PEER_TASKS).placement.load
     cases = [("random", 1), ("earliest-finish", 1), ("earliest-finish", busy)]
     headers = ["policy", "load", "fogline", "SimPy", "plain Python", "vs SimPy", "vs Python"]
     print_table("Tasks a second, on one core", headers, [measure(*case) for case in cases])
+    headers = ["policy", "rate", "plain", "general", "its cost"]
+    print_table("The two loops", headers, [measure_general(*case) for case in cases])
     headers = ["rate", "tasks a second", "vs SimPy's random", "cost at 10,000", "delay", "hours"]
     print_table(
         "adaptive, and its shortlist against a full scan", headers, map(measure_adaptive, (1, busy))

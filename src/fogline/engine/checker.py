@@ -3,12 +3,12 @@
 It reads the models' tables in plain Python, and shares no code with what it checks.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fogline.engine import stages
+from fogline.engine import handing
 from fogline.engine.world import (
     DEADLINES,
     DEVICE_LINKS,
@@ -33,7 +33,7 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     stage, where = progress["stage"], progress["processor"]
 
     def at(*some: int) -> list[int]:
-        return np.flatnonzero(np.isin(stage, some)).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(np.isin(stage, some)).tolist()
 
     def held_by(rank: int) -> list[int]:
         if (state := models.get(rank)) is None:
@@ -47,9 +47,9 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     def on_each(tickets: list[int]) -> Any:
         return np.bincount(where[tickets], minlength=len(processors))
 
-    alive, seated = np.flatnonzero(stage != stages.ENDED), at(stages.UPLOADING, stages.RUNNING)
+    alive, seated = np.flatnonzero(stage != handing.ENDED), at(handing.UPLOADING, handing.RUNNING)
     placed = at(
-        stages.IN_TRANSFER, stages.QUEUED, stages.UPLOADING, stages.RUNNING, stages.STRANDED
+        handing.IN_TRANSFER, handing.QUEUED, handing.UPLOADING, handing.RUNNING, handing.STRANDED
     )
     counted = sum(int(np.asarray(world.tally.kinds)[how].sum()) for how in ("finished", "dropped"))
     uncounted = (tasks["number"][alive] >= world.tally.first).sum()
@@ -58,14 +58,14 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     yield "no model is late", (np.asarray(options.models)["next_time"] >= fleet.now).all()
 
     unplaced = sorted(_queued(tasks, fleet.unplaced))
-    yield "the unplaced wait in the core", unplaced == at(stages.BEING_PLACED)
-    yield "the queued wait for slots", sorted(_queued(claims, processors)) == at(stages.QUEUED)
+    yield "the unplaced wait in the core", unplaced == at(handing.BEING_PLACED)
+    yield "the queued wait for slots", sorted(_queued(claims, processors)) == at(handing.QUEUED)
     yield "those that run hold slots", _subjects(world.slots.agenda) == seated
     for rank, its_stages in {
-        TIMERS: (stages.UPLOADING, stages.REPLYING),
-        MACHINE_LINKS: (stages.IN_TRANSFER,),
-        DEVICE_LINKS: (stages.ON_OWN_LINK, stages.COMING_HOME),
-        UPLINKS: (stages.ON_UPLINK,),
+        TIMERS: (handing.UPLOADING, handing.REPLYING),
+        MACHINE_LINKS: (handing.IN_TRANSFER,),
+        DEVICE_LINKS: (handing.ON_OWN_LINK, handing.COMING_HOME),
+        UPLINKS: (handing.ON_UPLINK,),
     }.items():
         yield f"model {rank} has the tasks at its stages", held_by(rank) == at(*its_stages)
     doomed = alive[fleet.drops & (tasks["deadline"][alive] < np.inf)]
@@ -75,12 +75,12 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     own = np.asarray(options.own_processors)
     slots = np.append(fleet.slots, own["speed"] > 0)
     yield "each slot is free or held", (processors["free"] + on_each(seated) == slots).all()
-    yield "none waits by a free slot", not (on_each(at(stages.QUEUED)) * processors["free"]).any()
+    yield "none waits by a free slot", not (on_each(at(handing.QUEUED)) * processors["free"]).any()
     for processor in processors:
         urgent = tasks["is_urgent"][_queued(claims, [processor])].tolist()
         yield "the urgent wait in front", urgent == sorted(urgent, reverse=True)
     is_down = np.asarray(world.hosts)["is_down"]
-    stranded, on_machines = on_each(at(stages.STRANDED))[:machines], on_each(placed)[:machines]
+    stranded, on_machines = on_each(at(handing.STRANDED))[:machines], on_each(placed)[:machines]
     yield "just a failed machine strands its tasks", (stranded == on_machines * is_down).all()
 
     believed = [*_queued(tasks, fleet.machines), *fleet.holder[fleet.holder != NONE]]
@@ -90,7 +90,7 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     yield "none sleeps with a task", (fleet.sleeps_at[on_machines > 0] == np.inf).all()
 
 
-def _queued(items: Any, queues: Iterable[Any]) -> list[int]:
+def _queued(items: Any, queues: Any) -> list[int]:
     found: list[int] = []
     for queue in queues:
         item = queue["head"]

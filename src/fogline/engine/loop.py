@@ -5,6 +5,7 @@ import numpy as np
 from fogline.compiled.agenda import next_time
 from fogline.compiled.functions import Hook, call, helper, kernel
 from fogline.engine import stages
+from fogline.engine.handing import BORN
 from fogline.engine.tally import sample_awake
 from fogline.engine.world import Options, World
 from fogline.placement.core import decide
@@ -43,7 +44,7 @@ def _play(world: World, options: Options | None, last: int, until: float) -> int
         if options is not None and (options.asked != NONE or options.retries or options.steps >= 0):
             if options.asked != NONE:
                 ticket, options.asked = options.asked, NONE
-                if world.progress[ticket].stage == stages.BORN:
+                if world.progress[ticket].stage == BORN:
                     ticket = stages.choose_side(world, options, ticket)
             elif not options.steps:
                 return PAUSED

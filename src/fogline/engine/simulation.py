@@ -86,11 +86,7 @@ class Simulation:
 
     def advance(self, last: int, until: float) -> int:
         """Run the loop, and give the reason why it returned."""
-        if self.options:
-            status = self._step(self.options, last, until)
-        else:
-            status = play_plain(self.world, last, until)
-        if status == FAILED:
+        if (status := self._step(last, until)) == FAILED:
             raise InputError(
                 f"{self._policy.name} sent a task to a machine that does not exist or may not take it."
             )
@@ -103,7 +99,9 @@ class Simulation:
             raise InputError("tasks.warm_up: no task is born after it. Shorten it, or run longer.")
         return measure(self.truth, self.world, self.models, self._warm)
 
-    def _step(self, options: Options, last: int, until: float) -> int:
+    def _step(self, last: int, until: float) -> int:
+        if (options := self.options) is None:
+            return play_plain(self.world, last, until)
         while True:
             options.steps = 1 if self._plan.is_checked else -1
             status = play_general(GENERAL.address, self.world, options, last, until)

@@ -8,40 +8,41 @@ import numpy as np
 
 from fogline.compiled.functions import call, helper, pick, routine
 from fogline.engine.counting import count
+from fogline.engine.handing import (
+    BEING_PLACED,
+    BORN,
+    COMING_HOME,
+    ENDED,
+    IN_TRANSFER,
+    ON_OWN_LINK,
+    ON_UPLINK,
+    QUEUED,
+    REPLYING,
+    RUNNING,
+    STRANDED,
+    UPLOADING,
+    foresee_sides,
+    hand_over,
+    model_of,
+    tell,
+    wait,
+)
 from fogline.engine.tally import sample_awake
 from fogline.engine.world import (
     ASK,
     DEADLINES,
-    DEVICE_LINKS,
-    MACHINE_LINKS,
     OUTAGES,
-    TIMERS,
-    UPLINKS,
     Options,
     World,
 )
 from fogline.models import links, slots
-from fogline.models.base import CANCEL, FIRE, FORESEE, START
+from fogline.models.base import CANCEL, FIRE, START
 from fogline.placement import core, sides
-from fogline.placement.estimates import appraise_on_device
 from fogline.placement.failures import add_unplaced, evict, readmit, remove_unplaced
 from fogline.placement.fleet import DROPPED, FINISHED, NONE
 from fogline.placement.forecast import is_awake, look_past_waiters, run_start
 from fogline.scenario.drift import STEADY
 from fogline.scenario.outages import FAILS, IS_NOTICED
-
-ENDED = 0
-BORN = 1  # its device has yet to keep it or send it
-ON_OWN_LINK = 2
-ON_UPLINK = 3
-BEING_PLACED = 4  # or waiting for any machine that takes it to be up
-IN_TRANSFER = 5  # on its machine's link, or waiting for that or for the machine to boot
-QUEUED = 6
-UPLOADING = 7  # with its slot held, under the `reserved` model
-RUNNING = 8  # or holding its slot for an upload that was planned
-STRANDED = 9  # on a machine that has failed, which nobody knows yet
-REPLYING = 10  # its answer is on its machine's link
-COMING_HOME = 11  # and then on its device's
 
 UNANSWERED, MISANSWERED = -2, -3  # in place of the ticket of a task that is ready to be placed
 
@@ -66,7 +67,7 @@ def be_born(world: World, options: Options | None) -> int:
         task.device = NONE if progress.device == NONE else options.devices[progress.device].number
         if fleet.drops and task.deadline < np.inf:
             options.deadlines.rows[ticket].not_before = task.deadline
-            _tell(options, DEADLINES, START, now, ticket)
+            tell(options, DEADLINES, START, now, ticket)
         if progress.device != NONE:
             fleet.now = now
             return choose_side(world, options, ticket)
@@ -83,7 +84,7 @@ def choose_side(world: World, options: Options, ticket: int) -> int:
     if own.speed and options.runs_here:
         stays, options.answer = options.answer, NONE
         if stays == NONE:
-            _foresee_sides(world, options, ticket)
+            foresee_sides(world, options, ticket)
             if options.runs_here == ASK:
                 options.asked = ticket
                 return UNANSWERED
@@ -95,26 +96,6 @@ def choose_side(world: World, options: Options, ticket: int) -> int:
     progress.processor, progress.boot, progress.upload = len(world.hosts) + device, 0.0, 0.0
     _queue(world, options, ticket, fleet.now)
     return NONE
-
-
-@helper
-def _foresee_sides(world: World, options: Options, ticket: int) -> None:
-    fleet, task, device = world.fleet, world.fleet.tickets[ticket], world.progress[ticket].device
-    sides.learn_from_device(fleet, options.own_processors[device])
-    appraise_on_device(fleet, task)
-    fleet.device, fleet.uplink_delay, fleet.downlink_delay = device, 0.0, 0.0
-    fleet.local_delay = sides.local_delay(fleet, options.own_processors[device], task)
-    claim = world.claims.rows[ticket]
-    if options.devices[device].has_link:
-        _hand_over(world, options, COMING_HOME, FORESEE, fleet.now, ticket)
-        fleet.downlink_delay = claim.seconds
-        _hand_over(world, options, ON_OWN_LINK, FORESEE, fleet.now, ticket)
-        fleet.uplink_delay = claim.seconds
-    if options.devices[device].has_uplink:
-        _hand_over(world, options, ON_UPLINK, FORESEE, fleet.now, ticket)
-        fleet.uplink_delay += claim.seconds
-    if task.is_urgent:
-        look_past_waiters(fleet)
 
 
 @routine
@@ -130,7 +111,7 @@ def _go_on(world: World, options: Options, ticket: int, now: float) -> int:
         progress.stage = BEING_PLACED
         core.offer(world.fleet, world.fleet.tickets[ticket], now)
         return ticket
-    _hand_over(world, options, progress.stage, START, now, ticket)
+    hand_over(world, options, progress.stage, START, now, ticket)
     return NONE
 
 
@@ -144,7 +125,7 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
     if options is not None and (host.is_down or not options.plans_uploads):
         progress.stage = STRANDED if host.is_down else IN_TRANSFER
         if not host.is_down:
-            _hand_over(world, options, IN_TRANSFER, START, fleet.now, ticket)
+            hand_over(world, options, IN_TRANSFER, START, fleet.now, ticket)
         return
     progress.upload_from, progress.upload = links.plan(
         world.links.links[machine], host.up_at, 8 * fleet.tickets[ticket].size, not fleet.reserved
@@ -191,7 +172,7 @@ def _seat_unplanned(world: World, options: Options, ticket: int, now: float) -> 
             progress.stage = UPLOADING
             progress.upload = links.crossing(world.links, machine, now, 8 * task.size)
             slots.run_until(world.slots, progress.event, np.inf)
-            _wait(world, options, ticket, now + progress.upload)
+            wait(world, options, ticket, now + progress.upload)
             return
         if world.links.links[machine].profile != STEADY:  # or else its end is no news to the core
             core.uploaded(fleet, world.policy, now, ticket, progress.upload)
@@ -227,7 +208,7 @@ def end_run(world: World, options: Options | None, now: float) -> None:
     _give_slot_back(world, options, ticket, now, outcome)
     if options is not None and not is_home and outcome == FINISHED:
         progress.stage = REPLYING
-        _wait(world, options, ticket, now + task.reply)
+        wait(world, options, ticket, now + task.reply)
     else:
         _end(world, options, ticket, now, outcome)
 
@@ -261,7 +242,7 @@ def _leave_processor(
 @routine
 def fire(world: World, options: Options, rank: int, now: float) -> int:
     """A model's time has come. Gives the ticket of a task that is to be placed now, or NONE."""
-    ticket = _tell(options, rank, FIRE, now, NONE)
+    ticket = tell(options, rank, FIRE, now, NONE)
     if ticket == NONE:
         return NONE
     world.fleet.now = now
@@ -280,7 +261,7 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
         _seat_unplanned(world, options, ticket, now)
     elif progress.stage == REPLYING:
         progress.stage = COMING_HOME
-        _hand_over(world, options, COMING_HOME, START, now, ticket)
+        hand_over(world, options, COMING_HOME, START, now, ticket)
     else:
         world.fleet.tickets[ticket].reply = 0.0  # it is in the past
         _end_later(world, options, ticket, FINISHED)
@@ -309,8 +290,8 @@ def _withdraw(world: World, options: Options, ticket: int) -> None:
     progress = world.progress[ticket]
     if progress.stage == QUEUED:
         slots.stop_waiting(world.slots, progress.processor, ticket)
-    elif _model_of(progress.stage) != NONE:
-        _tell(options, _model_of(progress.stage), CANCEL, world.fleet.now, ticket)
+    elif model_of(progress.stage) != NONE:
+        tell(options, model_of(progress.stage), CANCEL, world.fleet.now, ticket)
 
 
 @helper
@@ -319,15 +300,13 @@ def _befall(world: World, options: Options, machine: int, what: int) -> None:
     if what == FAILS:
         host.is_down = True
         for holds_slot in range(2):  # those that wait go first, so that none gets a slot
-            row = fleet.machines[machine]
-            slot, queued = row.first_slot, row.head
-            for _ in range(fleet.tasks[machine]):
-                while queued == NONE and fleet.holder[slot] == NONE:
-                    slot += 1
-                ticket = fleet.holder[slot] if queued == NONE else queued
-                slot += queued == NONE
-                queued = NONE if queued == NONE else fleet.tickets[queued].next
+            first, ticket = fleet.machines[machine].first_slot, fleet.machines[machine].head
+            while ticket != NONE:
                 _strand(world, options, ticket, holds_slot)
+                ticket = fleet.tickets[ticket].next
+            for slot in range(first, first + fleet.slots[machine]):
+                if fleet.holder[slot] != NONE:
+                    _strand(world, options, fleet.holder[slot], holds_slot)
         return
     sample_awake(world.tally, fleet, now)
     if what == IS_NOTICED:
@@ -344,7 +323,7 @@ def _befall(world: World, options: Options, machine: int, what: int) -> None:
     options.retries = fleet.unplaced_count
 
 
-@helper
+@routine
 def _strand(world: World, options: Options, ticket: int, holds_slot: int) -> None:
     progress = world.progress[ticket]
     if (progress.stage == UPLOADING or progress.stage == RUNNING) == holds_slot:
@@ -390,7 +369,7 @@ def _end(world: World, options: Options | None, ticket: int, now: float, outcome
         finish, task.outcome = now + task.reply if outcome == FINISHED else now, outcome
         tally.last_end = max(tally.last_end, finish)
         if fleet.drops and task.deadline < np.inf and options.deadlines.rows[ticket].event != NONE:
-            _tell(options, DEADLINES, CANCEL, now, ticket)
+            tell(options, DEADLINES, CANCEL, now, ticket)
         if options.listener:
             call(options.listener, (fleet, task, finish - task.arrival, world.policy.state))
     if task.number >= tally.first:
@@ -398,44 +377,3 @@ def _end(world: World, options: Options | None, ticket: int, now: float, outcome
     if options is not None:
         progress.stage = ENDED
     core.retire(fleet, ticket)
-
-
-@helper
-def _wait(world: World, options: Options, ticket: int, until: float) -> None:
-    world.claims.rows[ticket].not_before = until
-    _tell(options, TIMERS, START, until, ticket)
-
-
-@routine
-def _hand_over(
-    world: World, options: Options, stage: int, what: int, now: float, ticket: int
-) -> None:
-    """Fill in a task's claim on the link that it crosses at some stage, and tell that link's model."""
-    task, progress, claim = (
-        world.fleet.tickets[ticket],
-        world.progress[ticket],
-        world.claims.rows[ticket],
-    )
-    claim.order, claim.is_urgent, claim.not_before = task.number, task.is_urgent, now
-    claim.resource, claim.amount = progress.device, 8 * task.size
-    if stage == IN_TRANSFER:  # under `reserved` the link only holds it until the machine is up
-        claim.resource, claim.not_before = progress.processor, world.hosts[progress.processor].up_at
-        claim.amount *= not world.fleet.reserved
-    elif stage == COMING_HOME:
-        claim.resource, claim.amount = len(options.devices) + progress.device, 8 * task.result_size
-    _tell(options, _model_of(stage), what, now, ticket)
-
-
-@helper
-def _model_of(stage: int) -> int:
-    if stage in (ON_OWN_LINK, COMING_HOME):
-        return DEVICE_LINKS
-    if stage in (UPLOADING, REPLYING):
-        return TIMERS
-    return UPLINKS if stage == ON_UPLINK else MACHINE_LINKS if stage == IN_TRANSFER else NONE
-
-
-@helper
-def _tell(options: Options, rank: int, what: int, now: float, ticket: int) -> int:
-    model = options.models[rank]
-    return call(model.hook, (model, model.state, what, now, ticket))

@@ -29,7 +29,7 @@ from fogline.scenario.inputs import read_inputs
 from fogline.scenario.loading import Source, load_scenario
 from fogline.scenario.schema import Scenario
 from fogline.study.base import Study, announce
-from fogline.study.entrants import HEURISTICS, Entrant, Named, entrants, names
+from fogline.study.entrants import HEURISTICS, Entrant, Named, entrants
 from fogline.study.jobs import Runner
 from fogline.study.joint import JointStudy
 from fogline.study.lending import LendingStudy
@@ -232,9 +232,8 @@ def _to_compile(fields: dict[str, list[Entrant]]) -> list[str]:
     found = dict.fromkeys(
         f"{half}:{each.policy}"
         for half, each in sorted(halves, key=lambda pair: pair[0])
-        if each.policy in (names(half) if half == "lending" else HEURISTICS[half])
+        if each.policy in HEURISTICS[half]
     )
-    found |= dict.fromkeys(["joint:none+least-allocated"] * ("joint" in fields))
     return list(found) if len(found) > 1 else []
 
 

@@ -1,21 +1,17 @@
-"""The process that `warmup` starts. It compiles policies, given as DECISION:NAME, by running each."""
+"""The process that `warmup` starts. It compiles policies' hooks, and never the loops that call them.
+
+Its arguments are heuristics, as DECISION:NAME.
+"""
 
 import gc
 import sys
 
-from fogline.scenario.loading import BUILT_IN
-from fogline.study.comparison import compare
-
-_TINY = {
-    "placement": ("offloading-paper", {"tasks.count": 10}),
-    "joint": ("city", {"tasks.count": 10, "emergencies.duration": 600}),
-    "lending": ("factory", {"emergencies.duration": 600, "lending.learning.train_emergencies": 10}),
-}
-
+from fogline.compiled.functions import Hook
+from fogline.study.entrants import HEURISTICS
 
 if __name__ == "__main__":
     gc.disable()
-    for pair in sys.argv[1:]:
-        decision, name = pair.split(":")
-        scenario, changes = _TINY[decision]
-        compare(BUILT_IN[scenario], name, seeds=1, set=changes, threads=1)
+    for decision, name in (pair.split(":") for pair in sys.argv[1:]):
+        for part in vars(HEURISTICS[decision][name]).values():
+            if isinstance(part, Hook):
+                _ = part.address

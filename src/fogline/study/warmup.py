@@ -1,7 +1,7 @@
 """Compiling on a second core. Numba compiles one thing at a time, but its disk cache is shared.
 
-While a first run compiles the learners that its longest jobs need, this process compiles the
-other policies by running each on a few events.
+While a first run compiles its loops and the learners that its longest jobs need, this process
+compiles the other policies.
 """
 
 import subprocess

@@ -1,0 +1,83 @@
+"""The stages of a task's life, and handing it to the model that has it at each."""
+
+from fogline.compiled.functions import call, helper, routine
+from fogline.engine.world import DEVICE_LINKS, MACHINE_LINKS, TIMERS, UPLINKS, Options, World
+from fogline.models.base import FORESEE, START
+from fogline.placement import sides
+from fogline.placement.estimates import appraise_on_device
+from fogline.placement.fleet import NONE
+from fogline.placement.forecast import look_past_waiters
+
+ENDED = 0
+BORN = 1  # its device has yet to keep it or send it
+ON_OWN_LINK = 2
+ON_UPLINK = 3
+BEING_PLACED = 4  # or waiting for any machine that takes it to be up
+IN_TRANSFER = 5  # on its machine's link, or waiting for that or for the machine to boot
+QUEUED = 6
+UPLOADING = 7  # with its slot held, under the `reserved` model
+RUNNING = 8  # or holding its slot for an upload that was planned
+STRANDED = 9  # on a machine that has failed, which nobody knows yet
+REPLYING = 10  # its answer is on its machine's link
+COMING_HOME = 11  # and then on its device's
+
+
+@helper
+def wait(world: World, options: Options, ticket: int, until: float) -> None:
+    world.claims.rows[ticket].not_before = until
+    tell(options, TIMERS, START, until, ticket)
+
+
+@routine
+def hand_over(
+    world: World, options: Options, stage: int, what: int, now: float, ticket: int
+) -> None:
+    """Fill in a task's claim on the link that it crosses at some stage, and tell that link's model."""
+    task, progress, claim = (
+        world.fleet.tickets[ticket],
+        world.progress[ticket],
+        world.claims.rows[ticket],
+    )
+    claim.order, claim.is_urgent, claim.not_before = task.number, task.is_urgent, now
+    claim.resource, claim.amount = progress.device, 8 * task.size
+    if stage == IN_TRANSFER:  # under `reserved` the link only holds it until the machine is up
+        claim.resource, claim.not_before = progress.processor, world.hosts[progress.processor].up_at
+        claim.amount *= not world.fleet.reserved
+    elif stage == COMING_HOME:
+        claim.resource, claim.amount = len(options.devices) + progress.device, 8 * task.result_size
+    tell(options, model_of(stage), what, now, ticket)
+
+
+@helper
+def model_of(stage: int) -> int:
+    if stage in (ON_OWN_LINK, COMING_HOME):
+        return DEVICE_LINKS
+    if stage in (UPLOADING, REPLYING):
+        return TIMERS
+    return UPLINKS if stage == ON_UPLINK else MACHINE_LINKS if stage == IN_TRANSFER else NONE
+
+
+@helper
+def tell(options: Options, rank: int, what: int, now: float, ticket: int) -> int:
+    model = options.models[rank]
+    return call(model.hook, (model, model.state, what, now, ticket))
+
+
+@helper
+def foresee_sides(world: World, options: Options, ticket: int) -> None:
+    fleet, task, device = world.fleet, world.fleet.tickets[ticket], world.progress[ticket].device
+    sides.learn_from_device(fleet, options.own_processors[device])
+    appraise_on_device(fleet, task)
+    fleet.device, fleet.uplink_delay, fleet.downlink_delay = device, 0.0, 0.0
+    fleet.local_delay = sides.local_delay(fleet, options.own_processors[device], task)
+    claim = world.claims.rows[ticket]
+    if options.devices[device].has_link:
+        hand_over(world, options, COMING_HOME, FORESEE, fleet.now, ticket)
+        fleet.downlink_delay = claim.seconds
+        hand_over(world, options, ON_OWN_LINK, FORESEE, fleet.now, ticket)
+        fleet.uplink_delay = claim.seconds
+    if options.devices[device].has_uplink:
+        hand_over(world, options, ON_UPLINK, FORESEE, fleet.now, ticket)
+        fleet.uplink_delay += claim.seconds
+    if task.is_urgent:
+        look_past_waiters(fleet)
