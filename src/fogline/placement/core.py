@@ -81,26 +81,28 @@ def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
     # These divide where the forecast multiplies, so that an exact figure gives the true end exactly.
     task.upload = 8 * task.size / fleet.bandwidth[machine]
     task.run = task.estimate / fleet.speed[machine]
-    task.upload_from = upload_from(fleet, machine)
+    task.upload_from = upload_from(fleet, machine, False)
     fleet.link_free[machine] = task.upload_from + (0.0 if fleet.reserved else task.upload)
     if fleet.drops and not fleet.reserved:
         fleet.link_free[machine] = max(
             min(fleet.link_free[machine], task.deadline), task.upload_from
         )
+    if task.is_urgent:
+        _go_ahead(fleet, task)
     count_awake(fleet, machine)
     fleet.sleeps_at[machine] = np.inf
     ahead, slots = fleet.tasks[machine], fleet.slots[machine]
     fleet.tasks[machine] = ahead + 1
     fleet.placed += 1
-    if task.is_urgent:
-        _go_ahead(fleet, task)
     if ahead < slots:
         _seat(fleet, ticket, fleet.free_slots[row.first_slot + ahead])
+        if ahead + 1 == slots:
+            replan(fleet, machine)
     else:
         _enqueue(fleet, ticket)
         add_to_plan(fleet, task)
-    if ahead + 1 == slots or (task.is_urgent and ahead >= slots and task.next != NONE):
-        replan(fleet, machine)
+        if task.is_urgent and task.next != NONE:
+            replan(fleet, machine)
     if policy.placed:
         call(policy.placed, (fleet, task, policy.state))
 
@@ -210,10 +212,10 @@ def _dequeue(fleet: Fleet, ticket: int) -> None:
     remove(fleet.tickets, row, ticket)
 
 
-@helper
+@routine
 def _go_ahead(fleet: Fleet, task: Task) -> None:
     """An urgent task takes the link before those that wait for it. See `look_past_waiters`."""
-    task.upload_from = min(task.upload_from, fleet.urgent_link_free[task.machine])
+    task.upload_from = upload_from(fleet, task.machine, True)
     first = fleet.machines[task.machine].first_slot
     for slot in range(first, first + fleet.slots[task.machine] * (not fleet.reserved)):
         if fleet.holder[slot] != NONE and can_be_passed(fleet, fleet.tickets[fleet.holder[slot]]):

@@ -105,7 +105,7 @@ class Fleet(Struct):
     sleeps_at: Floats  # it is asleep after this; infinity while it has a task
     link_free: Floats  # when it will be up, with its link free for one more upload
     slot_free: Floats  # at most when one more task would get a slot; see `forecast`
-    urgent_link_free: Floats  # for a task that goes ahead of others, or infinity if none waits
+    urgent_link_free: Floats  # the same two for an urgent task, while one is being placed
     urgent_slot_free: Floats
     seconds_per_byte: Floats
     slowness: Floats  # 1 / speed
@@ -169,8 +169,8 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         sleeps_at=scannable(np.where(np.isinf(site.idle_timeout), np.inf, -np.inf)),
         link_free=scannable(np.zeros(count)),
         slot_free=scannable(np.zeros(count)),
-        urgent_link_free=padded(np.full(count, np.inf), np.inf)[:count],
-        urgent_slot_free=padded(np.full(count, np.inf), np.inf)[:count],
+        urgent_link_free=scannable(np.zeros(count)),
+        urgent_slot_free=scannable(np.zeros(count)),
         seconds_per_byte=scannable(8 / site.bandwidth),
         slowness=scannable(1 / site.speed),
         scores=scannable(np.zeros(count)),

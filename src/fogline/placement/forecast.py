@@ -46,11 +46,12 @@ def is_awake(fleet: Fleet, machine: int) -> bool:
 
 
 @helper
-def upload_from(fleet: Fleet, machine: int) -> float:
+def upload_from(fleet: Fleet, machine: int, is_urgent: bool) -> float:
     """When a machine could be up, with its link free."""
+    link_free = fleet.urgent_link_free if is_urgent else fleet.link_free
     if not fleet.boots:  # a sleeping machine is then as good as an idle one, and scans are faster
-        return max(fleet.now, fleet.link_free[machine])
-    if_awake, if_asleep = max(fleet.now, fleet.link_free[machine]), fleet.now + fleet.boot[machine]
+        return max(fleet.now, link_free[machine])
+    if_awake, if_asleep = max(fleet.now, link_free[machine]), fleet.now + fleet.boot[machine]
     return pick(is_awake(fleet, machine), if_awake, if_asleep)
 
 
@@ -60,15 +61,13 @@ def upload_from(fleet: Fleet, machine: int) -> float:
 @helper
 def link_from(fleet: Fleet, machine: int, task: Task) -> float:
     """When the task's upload could begin."""
-    usual = upload_from(fleet, machine)
-    return min(usual, fleet.urgent_link_free[machine]) if task.is_urgent else usual
+    return upload_from(fleet, machine, task.is_urgent)
 
 
 @helper
 def slot_from(fleet: Fleet, machine: int, task: Task) -> float:
     """When it could have a slot."""
-    usual = fleet.slot_free[machine]
-    return min(usual, fleet.urgent_slot_free[machine]) if task.is_urgent else usual
+    return (fleet.urgent_slot_free if task.is_urgent else fleet.slot_free)[machine]
 
 
 @helper
@@ -104,7 +103,7 @@ def least_delay(fleet: Fleet, machine: int, task: Task) -> float:
 @helper
 def least_wait(fleet: Fleet, machine: int) -> float:
     """Likewise, the time until a machine is up and has both its link and a slot free."""
-    return max(upload_from(fleet, machine), fleet.slot_free[machine]) - fleet.now
+    return max(upload_from(fleet, machine, False), fleet.slot_free[machine]) - fleet.now
 
 
 @routine
@@ -207,9 +206,11 @@ def look_past_waiters(fleet: Fleet) -> None:
         if waiter != NONE and can_be_passed(fleet, fleet.tickets[waiter]):
             link_free = min(link_free, fleet.tickets[waiter].upload_from)
         slot_free += row.urgent_work / slots * (row.last_urgent != NONE)
-        fleet.urgent_link_free[machine] = link_free
-        fleet.urgent_slot_free[machine] = (
-            slot_free if waiter != NONE or link_free < np.inf else np.inf
+        refresh(fleet, machine)
+        passes_none = waiter == NONE and link_free == np.inf
+        fleet.urgent_link_free[machine] = min(link_free, fleet.link_free[machine])
+        fleet.urgent_slot_free[machine] = min(
+            np.inf if passes_none else slot_free, fleet.slot_free[machine]
         )
 
 

@@ -11,7 +11,7 @@ _MOST = 200  # kinds or devices
 def group_sections(results: TaskResults) -> list[Section]:
     found = []
     measures = [MEAN_DELAY, *(each for each in (*FAILURES, MISSED) if each in results.shown)]
-    for key, table in results.groups.items():
+    for key, table in (("kind", results.by_kind), ("device", results.by_device)):
         if (count := table[key].n_unique()) < 2:
             continue
         lead = f"Each policy's tasks of all seeds together, for each {key}."

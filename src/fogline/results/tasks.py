@@ -1,5 +1,6 @@
 """What the results of placing tasks share, whether or not bandwidth was lent."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,8 @@ class TaskResults(Results):
     machines: int
     has_deadlines: bool
     drops: bool
-    groups: dict[str, pl.DataFrame]
+    groups: dict[str, Callable[[], pl.DataFrame]]
+    """The tables by kind and by device, which are made when they are asked for."""
 
     @property
     def tasks(self) -> pl.DataFrame:
@@ -39,12 +41,12 @@ class TaskResults(Results):
     @property
     def by_kind(self) -> pl.DataFrame:
         """For each policy and kind: its tasks a seed, their mean delay, and each outcome's share."""
-        return self.groups["kind"]
+        return self.groups["kind"]()
 
     @property
     def by_device(self) -> pl.DataFrame:
         """The same for each device that sent any."""
-        return self.groups["device"]
+        return self.groups["device"]()
 
     @property
     def shown(self) -> list[Measure]:
@@ -71,7 +73,7 @@ class TaskResults(Results):
     def to_json(self) -> dict[str, Any]:
         found = super().to_json()
         for key, table in self.groups.items():
-            for row in table.iter_rows(named=True):
+            for row in table().iter_rows(named=True):
                 policy, name = found["policies"][row.pop("policy")], row.pop(key)
                 policy.setdefault(f"by_{key}", {})[name] = row
         return found

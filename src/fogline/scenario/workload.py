@@ -57,17 +57,21 @@ class Workload:
             return float(self.trace["arrival"][-1])
         return self.tasks.duration or self.count / self._rates.sum() / self.tasks.speedup
 
-    def extent(self, seed: int) -> tuple[int, float]:
-        """Just how many tasks a seed has, and when the last is born. It may take a pass over them."""
-        count, last = 0, 0.0
-        for given in self._births(seed, "judging", None):
-            count, last = count + len(given["arrival"]), float(given["arrival"][-1])
-        if not count:
-            raise InputError(f"tasks.duration: seed {seed} has no task in so short a time.")
-        return count, last
+    def end_of(self, seed: int) -> float:
+        """A time after which a seed has no task born."""
+        if self.trace or self.tasks.duration:
+            return self.span
+        return max(
+            float(each["arrival"][-1]) for each in self._arrivals(seed, "judging", self.count)
+        )
 
     def count_of(self, seed: int) -> int:
-        return self.extent(seed)[0] if self.tasks.duration else self.count
+        """Where a duration says when they stop, this takes a pass over the tasks."""
+        if not self.tasks.duration:
+            return self.count
+        if count := sum(len(each["arrival"]) for each in self._births(seed, "judging", None)):
+            return count
+        raise InputError(f"tasks.duration: seed {seed} has no task in so short a time.")
 
     def batches(
         self, seed: int, purpose: str = "judging", count: int | None = None

@@ -1,9 +1,11 @@
 """What runs have kept of their tasks, as tables with names in place of numbers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fogline.engine.meters import Outcome, shares
 from fogline.errors import InputError
@@ -44,25 +46,21 @@ def task_log(
     return pl.DataFrame(columns, nan_to_null=True)
 
 
-def groups_of(
-    runs: Sequence[tuple[str, Outcome]], kinds: list[str], devices: list[str]
-) -> dict[str, pl.DataFrame]:
-    """A table by kind and one by device. Each row has one policy's tasks of all seeds together."""
-    seeds = len(runs) // len({label for label, _ in runs})
-    tables = {}
-    for key, names in (("kind", kinds), ("device", devices)):
-        sums: dict[str, np.ndarray] = {}
-        for label, outcome in runs:
-            groups = outcome.kinds if key == "kind" else outcome.devices
-            total = sums.setdefault(label, np.zeros_like(groups))
-            for field in groups.dtype.names or ():
-                total[field] += groups[field]
-        figures = shares(np.concatenate(list(sums.values())))
-        which = np.flatnonzero(figures["tasks"])
-        columns = {
-            "policy": pl.Series(list(sums)).gather(which // max(len(names), 1)),
-            key: pl.Series(names, dtype=pl.String).gather(which % max(len(names), 1)),
-            **{name: column[which] for name, column in figures.items()},
-        }
-        tables[key] = pl.DataFrame(columns | {"tasks": columns["tasks"] / seeds}, nan_to_null=True)
-    return tables
+def group_table(
+    key: str, names: list[str], runs: Sequence[tuple[str, NDArray[Any]]]
+) -> pl.DataFrame:
+    """By kind or by device, from each run's `Group`s. A row has one policy's tasks of all seeds."""
+    sums: dict[str, NDArray[Any]] = {}
+    for label, groups in runs:
+        total = sums.setdefault(label, np.zeros_like(groups))
+        for field in groups.dtype.names or ():
+            total[field] += groups[field]
+    figures = shares(np.concatenate(list(sums.values())))
+    which = np.flatnonzero(figures["tasks"])
+    figures["tasks"] = figures["tasks"] * len(sums) / len(runs)
+    columns = {
+        "policy": pl.Series(list(sums)).gather(which // max(len(names), 1)),
+        key: pl.Series(names, dtype=pl.String).gather(which % max(len(names), 1)),
+        **{name: column[which] for name, column in figures.items()},
+    }
+    return pl.DataFrame(columns, nan_to_null=True)

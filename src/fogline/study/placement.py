@@ -37,7 +37,7 @@ from fogline.study.curves import Curve, Point, check_step, pieces, train
 from fogline.study.demand import Demand, check_backlog
 from fogline.study.entrants import SIDES, Entrant, entrants
 from fogline.study.jobs import Job
-from fogline.study.logs import check_log_size, groups_of, task_log
+from fogline.study.logs import check_log_size, group_table, task_log
 from fogline.study.tuning import POPULATION, ROUNDS, tune
 from fogline.study.uplinks import unlent_rates
 from fogline.units import number
@@ -229,7 +229,14 @@ class PlacementStudy(Study):
             "machines": len(self.machines),
             "has_deadlines": kinds.have_deadlines,
             "drops": kinds.have_deadlines and self.settings.on_deadline == "drop",
-            "groups": groups_of([(run.label, run.outcome) for run in runs], *names),
+            "groups": {
+                "kind": partial(
+                    group_table, "kind", names[0], [(r.label, r.outcome.kinds) for r in runs]
+                ),
+                "device": partial(
+                    group_table, "device", names[1], [(r.label, r.outcome.devices) for r in runs]
+                ),
+            },
             "log": pl.concat(logs) if len(runs[0].outcome.log) else None,
         }
 

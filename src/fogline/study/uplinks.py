@@ -15,7 +15,7 @@ _AFTERWARDS = 3600.0  # seconds after the last task is born, for which capacitie
 def horizon(workload: Workload, seed: int) -> float:
     """Until when a lending run must follow its capacities."""
     assert workload.sources is not None
-    return workload.extent(seed)[1] + _AFTERWARDS if any(workload.sources.city.capacity) else 0.0
+    return workload.end_of(seed) + _AFTERWARDS if any(workload.sources.city.capacity) else 0.0
 
 
 def unlent_rates(workload: Workload, seed: int) -> Any:
