@@ -16,6 +16,8 @@ PAIRS = [
     "none+least-allocated",
     "adaptive+least-allocated",
     "none+adaptive",
+    "lowest-first+earliest-finish",
+    "adaptive+earliest-finish",
     "q-learning+dqn",
     "q-learning+tlrl",
     "adaptive+adaptive",
@@ -98,17 +100,24 @@ def speed(count):
     return [f"{count:,}", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.0f}x"]
 
 
-columns = {
-    city: fogline.compare(city, PAIRS, seeds=range(20, 30))
-    .summary.select("p95_answer", "machine_hours")
-    .rows()
-    for city in ("city", "farm", "motorway")
-}
-rows = [
-    [pair, *("{:.1f} s, {:.1f} h".format(*column[n]) for column in columns.values())]
-    for n, pair in enumerate(PAIRS)
-]
-print_table("p95 answer, and machine-hours", ["", *columns], rows)
+def answers(title, pairs, changes):
+    columns = {
+        city: fogline.compare(city, pairs, seeds=range(20, 30), set=changes)
+        .summary.select("p95_answer", "machine_hours")
+        .rows()
+        for city in ("city", "farm", "motorway")
+    }
+    rows = [
+        [pair, *("{:.1f} s, {:.1f} h".format(*column[n]) for column in columns.values())]
+        for n, pair in enumerate(pairs)
+    ]
+    print_table(title, ["", *columns], rows)
+
+
+answers("p95 answer, and machine-hours", PAIRS, {})
+answers(
+    "If no device streams", ["none+adaptive", "adaptive+adaptive"], {"devices.*.streams": False}
+)
 print_table(
     "Tasks a second", ["Tasks", "fogline", "SimPy", "Lead"], [speed(20_000), speed(200_000)]
 )
