@@ -120,6 +120,6 @@ def test_the_demo_does_real_work_and_leaves_nothing_behind(serve, visit, monkeyp
     assert len(children) >= 3 and set(listening) == {"127.0.0.1"}
     os.killpg(demo.process.pid, signal.SIGINT)
     assert demo.process.wait(30) == 0
-    assert not any(child.is_running() for child in children)
+    until(lambda: not psutil.wait_procs(children, 0)[1])  # a worker's pulse ends just after it
     assert [path.name for path in Path().rglob("*") if path.is_file()] == ["site.log"]
     assert not list(Path("temporary").iterdir())

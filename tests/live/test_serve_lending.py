@@ -251,7 +251,7 @@ def test_two_nodes_with_no_kernel_need_a_token_and_let_leases_expire(serve):
 def test_state_of_another_version_or_kind_is_left_alone(serve):
     serve(SITE).stop()
     with sqlite3.connect("site-state/state.sqlite") as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     db.close()
     assert "Upgrade fogline" in serve(SITE).said
     Path("site-state/state.sqlite").write_text("not a database, " * 100)
