@@ -255,7 +255,7 @@ def test_state_of_another_version_or_kind_is_left_alone(serve):
     db.close()
     assert "Upgrade fogline" in serve(SITE).said
     Path("site-state/state.sqlite").write_text("not a database, " * 100)
-    assert "cannot be used" in serve(SITE).said
+    assert "is damaged" in serve(SITE).said
     Path("site-state/state.sqlite").unlink()
     Path("site-state/emergencies.csv").write_text("my,own\nfile,")
     assert "not fogline's log" in serve(SITE).said
