@@ -13,8 +13,8 @@ from fogline.compiled import chance
 from fogline.compiled.functions import helper
 from fogline.lending import ledger as _ledger
 from fogline.own.views import FleetView, LedgerView, TaskView, behind
+from fogline.placement import estimates, forecast, foresight
 from fogline.placement import fleet as _fleet
-from fogline.placement import forecast
 from fogline.placement.policies import base
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -44,6 +44,13 @@ def _task(fleet: FleetView, task: TaskView) -> Any:
     if behind(task).pool >= len(behind(fleet).pool_size):
         raise ValueError("that task is from another run")
     return behind(task)
+
+
+@helper
+def _asset(fleet: FleetView, number: int) -> int:
+    if not -1 <= number < len(behind(fleet).room.holdings.sizes):
+        raise IndexError("there is no asset with that number")
+    return number
 
 
 @helper
@@ -78,8 +85,36 @@ def may_take(fleet: FleetView, machine: int, task: TaskView) -> bool:
 
 @_offer
 def use(fleet: FleetView, machine: int) -> float:
-    """Tasks for each slot. From 1 up, no slot is free."""
+    """The slots that its tasks take, for each that it has. From 1 up, none is free."""
     return base.use(behind(fleet), _machine(fleet, machine))
+
+
+@_offer
+def holds(fleet: FleetView, machine: int, asset: int) -> bool:
+    """Whether the machine has the asset in its memory, or is loading it."""
+    return foresight.holds(behind(fleet), _machine(fleet, machine), _asset(fleet, asset))
+
+
+@_offer
+def free_memory(fleet: FleetView, machine: int) -> float:
+    """The bytes that neither its tasks nor any asset takes."""
+    return foresight.free_memory(behind(fleet), _machine(fleet, machine))
+
+
+@_offer
+def load_time(fleet: FleetView, machine: int, task: TaskView) -> float:
+    """Seconds that the task's asset is expected to take there; 0 if it will be there already."""
+    known, asset = behind(fleet), _asset(fleet, task.asset)
+    if task.machine == -1:
+        return known.load[_machine(fleet, machine)]
+    return 0.0 if holds(fleet, machine, asset) else estimates.expected_load(known.room, asset)
+
+
+@_offer
+def load_ahead(fleet: FleetView, machine: int, asset: int) -> None:
+    """Have an asset loaded there now, if that evicts none that a task of the machine needs."""
+    if _asset(fleet, asset) != -1:
+        foresight.wish(behind(fleet).room, _machine(fleet, machine), asset)
 
 
 @_offer

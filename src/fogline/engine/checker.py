@@ -13,6 +13,8 @@ from fogline.engine.world import (
     DEADLINES,
     DEVICE_LINKS,
     MACHINE_LINKS,
+    MEMORY,
+    SHARING,
     TIMERS,
     UPLINKS,
     Options,
@@ -40,6 +42,8 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
             return []
         if rank in (TIMERS, DEADLINES):
             return _subjects(state.agenda)
+        if rank == SHARING:
+            return sorted(t for root in state.processors["root"] for t in _heap(state.shares, root))
         queues = np.asarray(state.senders if rank == UPLINKS else state.links)
         carried = [] if rank == UPLINKS else [each for each in queues["carrying"] if each != NONE]
         return sorted([*_queued(claims, queues), *carried])
@@ -48,10 +52,10 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
         return np.bincount(where[tickets], minlength=len(processors))
 
     alive, seated = np.flatnonzero(stage != handing.ENDED), at(handing.UPLOADING, handing.RUNNING)
-    placed = at(
-        handing.IN_TRANSFER, handing.QUEUED, handing.UPLOADING, handing.RUNNING, handing.STRANDED
+    placed = at(*range(handing.IN_TRANSFER, handing.STRANDED + 1))
+    counted = sum(
+        int(np.asarray(world.tally.kinds)[how].sum()) for how in ("finished", "dropped", "rejected")
     )
-    counted = sum(int(np.asarray(world.tally.kinds)[how].sum()) for how in ("finished", "dropped"))
     uncounted = (tasks["number"][alive] >= world.tally.first).sum()
     yield "each ticket in use has a stage", len(alive) == fleet.open
     yield "each task is counted once", counted + uncounted == max(world.born - world.tally.first, 0)
@@ -62,7 +66,8 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     yield "the queued wait for slots", sorted(_queued(claims, processors)) == at(handing.QUEUED)
     yield "those that run hold slots", _subjects(world.slots.agenda) == seated
     for rank, its_stages in {
-        TIMERS: (handing.UPLOADING, handing.REPLYING),
+        TIMERS: (handing.UPLOADING, handing.LOADING, handing.REPLYING),
+        SHARING: (handing.ON_SHARED,),
         MACHINE_LINKS: (handing.IN_TRANSFER,),
         DEVICE_LINKS: (handing.ON_OWN_LINK, handing.COMING_HOME),
         UPLINKS: (handing.ON_UPLINK,),
@@ -88,6 +93,58 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     yield "it knows where", (tasks["machine"][believed] == where[believed]).all()
     yield "it counts them", (np.append(fleet.tasks, own["tasks"]) == on_each(placed)).all()
     yield "none sleeps with a task", (fleet.sleeps_at[on_machines > 0] == np.inf).all()
+    if MEMORY in models:
+        yield from _rules_of_rooms(
+            world, models[MEMORY], [t for t in placed if where[t] < machines]
+        )
+
+
+def _rules_of_rooms(world: World, memories: Any, placed: list[int]) -> Iterator[tuple[str, Any]]:
+    fleet, holdings, machines = world.fleet, memories.holdings, len(world.hosts)
+    tasks, stage = np.asarray(fleet.tickets), np.asarray(world.progress)["stage"]
+    copies, sizes = np.asarray(holdings.copies).reshape(-1, machines), np.append(holdings.sizes, 0)
+    yield "copies are counted", (copies["is_held"].sum(axis=1) == holdings.counts).all()
+    for machine, (door, memory) in enumerate(zip(memories.doors, holdings.memories, strict=True)):
+        here = np.array([t for t in placed if tasks["machine"][t] == machine], np.int64)
+        known = _queued(
+            np.asarray(fleet.room.stays),
+            [fleet.room.started[machine], fleet.room.unstarted[machine]],
+        )
+        claimed = tasks["memory"][here].sum() + sizes[np.unique(tasks["asset"][here])].sum()
+        yield "the forecast knows each task", sorted(known) == here.tolist()
+        yield "it sums their slots", fleet.claimed[machine] == tasks["slots"][here].sum()
+        yield "and their memory", fleet.room.hosts[machine].claimed_memory == claimed
+        if world.hosts[machine].is_down:
+            continue
+        inside = tasks[
+            here[np.isin(stage[here], (handing.LOADING, handing.RUNNING, handing.ON_SHARED))]
+        ]
+        users = np.bincount(inside["asset"] + 1, minlength=len(sizes))[1:]
+        held, waiting = copies["is_held"][:, machine], _queued(memories.needs, [door])
+        idle = sorted(copy // machines for copy in _queued(holdings.copies, [memory]))
+        yield (
+            "those at the door wait",
+            sorted(waiting) == here[stage[here] == handing.AT_DOOR].tolist(),
+        )
+        yield "slots are counted", door["taken"] == inside["slots"].sum()
+        yield "they suffice", door["is_shared"] or door["taken"] <= door["slots"]
+        yield "memory is counted", memory["used"] == inside["memory"].sum() + sizes[:-1] @ held
+        yield "it suffices", memory["used"] <= memory["capacity"]
+        yield (
+            "an asset in use is held",
+            (users == copies["users"][:, machine]).all() and held[users > 0].all(),
+        )
+        yield "the others are idle", idle == np.flatnonzero(held & (users == 0)).tolist()
+        yield "none waits at an idle machine", len(inside) or not waiting
+
+
+def _heap(shares: Any, root: int) -> Iterator[int]:
+    if root != NONE:
+        yield int(root)
+        for child in _queued(shares, [{"head": shares["child"][root]}]):
+            yield from (
+                _heap(shares, child) if shares["ends_at"][child] >= shares["ends_at"][root] else ()
+            )
 
 
 def _queued(items: Any, queues: Any) -> list[int]:

@@ -6,7 +6,7 @@ from fogline.compiled.functions import helper
 from fogline.compiled.histogram import add
 from fogline.engine.tally import Group
 from fogline.engine.world import Options, World
-from fogline.placement.fleet import FINISHED, NONE, Task
+from fogline.placement.fleet import DROPPED, FINISHED, NONE, REJECTED, Task
 
 
 @helper
@@ -26,7 +26,9 @@ def count(world: World, options: Options | None, ticket: int, finish: float, out
             _add_to(tally.urgent[0], task, finish, is_local)
         if is_finished and len(tally.urgent):
             add(tally.urgent_delays if task.is_urgent else tally.ordinary_delays, delay)
+        tally.cold_starts += progress.is_cold
         if is_finished:
+            tally.load += progress.load
             tally.reply += finish - (progress.start + progress.run)
     if is_finished:
         add(tally.delays, delay)
@@ -38,6 +40,11 @@ def count(world: World, options: Options | None, ticket: int, finish: float, out
         entry.arrival, entry.uploaded, entry.size = task.arrival, task.offered, task.size
         entry.start, entry.finish = (progress.start, finish) if is_finished else (np.nan, np.nan)
         entry.machine, entry.kind, entry.device = task.machine, task.kind, device
+        entry.asset, entry.load, entry.is_cold = (
+            task.asset,
+            progress.load if is_finished else np.nan,
+            progress.is_cold,
+        )
         entry.outcome, entry.is_urgent, entry.is_local = outcome, task.is_urgent, is_local
 
 
@@ -50,4 +57,5 @@ def _add_to(group: Group, task: Task, finish: float, is_local: bool) -> None:
         group.delay += finish - task.arrival
         group.uplink += 0.0 if is_local else task.offered - task.arrival
     else:
-        group.dropped += 1
+        group.dropped += task.outcome == DROPPED
+        group.rejected += task.outcome == REJECTED

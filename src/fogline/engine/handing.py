@@ -1,7 +1,17 @@
 """The stages of a task's life, and handing it to the model that has it at each."""
 
+import numpy as np
+
 from fogline.compiled.functions import call, helper, routine
-from fogline.engine.world import DEVICE_LINKS, MACHINE_LINKS, TIMERS, UPLINKS, Options, World
+from fogline.engine.world import (
+    DEVICE_LINKS,
+    MACHINE_LINKS,
+    SHARING,
+    TIMERS,
+    UPLINKS,
+    Options,
+    World,
+)
 from fogline.models.base import FORESEE, START
 from fogline.placement import sides
 from fogline.placement.estimates import appraise_on_device
@@ -17,9 +27,20 @@ IN_TRANSFER = 5  # on its machine's link, or waiting for that or for the machine
 QUEUED = 6
 UPLOADING = 7  # with its slot held, under the `reserved` model
 RUNNING = 8  # or holding its slot for an upload that was planned
-STRANDED = 9  # on a machine that has failed, which nobody knows yet
-REPLYING = 10  # its answer is on its machine's link
-COMING_HOME = 11  # and then on its device's
+AT_DOOR = 9  # where machines have rooms, in place of QUEUED: it waits for its slots and its memory
+LOADING = 10  # then for its asset and, under `reserved`, its upload
+ON_SHARED = 11  # in place of RUNNING, on a processor that is shared
+STRANDED = 12  # on a machine that has failed, which nobody knows yet
+REPLYING = 13  # its answer is on its machine's link
+COMING_HOME = 14  # and then on its device's
+
+# What `rooms` is told or asked: of a task, of the policy's wishes, and of a machine.
+BORN_WITH, FORESEE_ROOM, PLACED, ARRIVED, LEFT, GRANT, FAIL, CLEAR, LET_IN = range(9)
+
+
+@helper
+def tell_rooms(world: World, options: Options, what: int, subject: int) -> int:
+    return call(options.rooms, (world, options, what, np.int64(subject))) if options.rooms else NONE
 
 
 @helper
@@ -52,8 +73,10 @@ def hand_over(
 def model_of(stage: int) -> int:
     if stage in (ON_OWN_LINK, COMING_HOME):
         return DEVICE_LINKS
-    if stage in (UPLOADING, REPLYING):
+    if stage in (UPLOADING, LOADING, REPLYING):
         return TIMERS
+    if stage == ON_SHARED:
+        return SHARING
     return UPLINKS if stage == ON_UPLINK else MACHINE_LINKS if stage == IN_TRANSFER else NONE
 
 
@@ -81,3 +104,4 @@ def foresee_sides(world: World, options: Options, ticket: int) -> None:
         fleet.uplink_delay += claim.seconds
     if task.is_urgent:
         look_past_waiters(fleet)
+    tell_rooms(world, options, FORESEE_ROOM, ticket)

@@ -86,7 +86,7 @@ def _place(world: World, options: Options | None, ticket: int) -> int:
         if ticket < 0:
             return ASKS_SIDE if ticket == stages.UNANSWERED else FAILED
         machine, options.answer = options.answer, NONE
-        if machine == NONE and not stages.can_be_placed(world, ticket):
+        if machine == NONE and not stages.can_be_placed(world, options, ticket):
             return PAUSED
         if machine == NONE and not world.policy.choose:
             options.asked = ticket

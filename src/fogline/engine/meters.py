@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fogline.compiled.histogram import Histogram, quantiles, rough_quantiles
 from fogline.engine.tally import Tally
-from fogline.engine.world import DEVICE_LINKS, UPLINKS, World
+from fogline.engine.world import DEVICE_LINKS, MEMORY, UPLINKS, World
 from fogline.scenario.truth import Truth
 
 DISTRIBUTION = np.concatenate([np.linspace(0, 0.98, 50), [0.99, 0.995, 0.999]])
@@ -49,22 +49,25 @@ def read_meters(world: World, models: dict[int, Any], now: float) -> Meters:
         sending += models[UPLINKS].senders["sending"]
     if DEVICE_LINKS in models:
         sending += np.split(models[DEVICE_LINKS].links["busy"], 2)[0]
-    return Meters(
-        fleet.machines["awake"] + until.clip(0), slots.processors["held"] + so_far, sending
-    )
+    held = slots.processors["held"] + so_far
+    if MEMORY in models:
+        doors = models[MEMORY].doors
+        taken = np.minimum(doors["taken"], doors["slots"]) * ~doors["is_down"]
+        held[: len(doors)] = doors["busy"] + taken * (now - doors["since"])
+    return Meters(fleet.machines["awake"] + until.clip(0), held, sending)
 
 
 def shares(groups: NDArray[Any]) -> dict[str, Any]:
     """Of each `Group`: its count of tasks, its mean delay, and the share of each outcome."""
-    tasks = groups["finished"] + groups["dropped"]
+    tasks = groups["finished"] + groups["dropped"] + groups["rejected"]
     with np.errstate(invalid="ignore"):
         return {
             "tasks": tasks,
             "mean_delay": groups["delay"] / groups["finished"],
-            "missed": (groups["late"] + groups["dropped"]) / tasks,
+            "missed": (groups["late"] + tasks - groups["finished"]) / tasks,
             "finished": groups["finished"] / tasks,
             "dropped": groups["dropped"] / tasks,
-            "rejected": 0 / tasks,
+            "rejected": groups["rejected"] / tasks,
             "lost": 0 / tasks,
             "ran_locally": groups["local"] / tasks,
         }
@@ -92,6 +95,10 @@ def measure(truth: Truth, world: World, models: dict[int, Any], before: Meters) 
     }
     if truth.outages is not None:
         figures["retries"] = float(tally.retries)
+    if len(truth.loads):
+        figures["cold_starts"] = tally.cold_starts / overall["tasks"]
+    if site.price is not None:
+        figures["cost"] = float((site.price * awake).sum())
     if truth.watts.any():
         (idle, busy), used = truth.watts.T, held[:count] / site.slots
         figures["energy_kwh"] = float((idle * awake + (busy - idle) * used).sum()) / 3.6e6
@@ -118,7 +125,8 @@ def measure(truth: Truth, world: World, models: dict[int, Any], before: Meters) 
 def _parts(truth: Truth, tally: Tally, every: Any) -> dict[str, float]:
     """Where the mean delay went."""
     sums = {"uplink": every["uplink"]} if truth.senders else {}
-    sums |= {"boot": tally.boot, "upload": tally.upload, "wait": 0.0, "run": tally.run}
+    sums |= {"boot": tally.boot, "upload": tally.upload, "wait": 0.0}
+    sums |= ({"load": tally.load} if len(truth.loads) else {}) | {"run": tally.run}
     sums |= {"reply": tally.reply} if truth.site.replies else {}
     sums["wait"] = max(every["delay"] - sum(sums.values()), 0.0)
     return {part: _mean(seconds, every["finished"]) for part, seconds in sums.items()}

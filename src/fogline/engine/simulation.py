@@ -8,6 +8,7 @@ import numpy as np
 
 from fogline.compiled.slices import Progress, Slicer
 from fogline.compiled.structs import Struct
+from fogline.engine import rooms
 from fogline.engine.checker import check
 from fogline.engine.loop import FAILED, GENERAL, LATEST, NEVER, PAUSED, play_general, play_plain
 from fogline.engine.meters import Meters, Outcome, measure, read_meters
@@ -53,6 +54,7 @@ class Simulation:
         self.models: dict[int, Any] = {}
         if plan.is_general or plan.is_checked or not truth.is_plain:
             self.options, self.models = new_options(truth, self.world, plan.rates)
+            self.options.rooms = rooms.HOOK.address if site.rooms else 0
         self._slicer, self._warm = Slicer(), None if plan.warm_up else Meters()
         tally.first = plan.tasks if plan.warm_up else 0
 

@@ -9,13 +9,25 @@ import numpy as np
 from fogline.compiled.functions import call, helper, pick, routine
 from fogline.engine.counting import count
 from fogline.engine.handing import (
+    ARRIVED,
+    AT_DOOR,
     BEING_PLACED,
     BORN,
+    BORN_WITH,
+    CLEAR,
     COMING_HOME,
     ENDED,
+    FAIL,
+    FORESEE_ROOM,
+    GRANT,
     IN_TRANSFER,
+    LEFT,
+    LET_IN,
+    LOADING,
     ON_OWN_LINK,
+    ON_SHARED,
     ON_UPLINK,
+    PLACED,
     QUEUED,
     REPLYING,
     RUNNING,
@@ -25,6 +37,7 @@ from fogline.engine.handing import (
     hand_over,
     model_of,
     tell,
+    tell_rooms,
     wait,
 )
 from fogline.engine.tally import sample_awake
@@ -32,6 +45,7 @@ from fogline.engine.world import (
     ASK,
     DEADLINES,
     OUTAGES,
+    SHARING,
     Options,
     World,
 )
@@ -39,7 +53,7 @@ from fogline.models import links, slots
 from fogline.models.base import CANCEL, FIRE, START
 from fogline.placement import core, sides
 from fogline.placement.failures import add_unplaced, evict, readmit, remove_unplaced
-from fogline.placement.fleet import DROPPED, FINISHED, NONE
+from fogline.placement.fleet import DROPPED, FINISHED, NONE, REJECTED
 from fogline.placement.forecast import is_awake, look_past_waiters, run_start
 from fogline.scenario.drift import STEADY
 from fogline.scenario.outages import FAILS, IS_NOTICED
@@ -65,6 +79,8 @@ def be_born(world: World, options: Options | None) -> int:
         task.offered, progress.stage, progress.processor = np.nan, BORN, NONE
         progress.device = options.device[index] if len(options.devices) else NONE
         task.device = NONE if progress.device == NONE else options.devices[progress.device].number
+        progress.load, progress.stretch, progress.is_cold = 0.0, 1.0, False
+        tell_rooms(world, options, BORN_WITH, ticket)
         if fleet.drops and task.deadline < np.inf:
             options.deadlines.rows[ticket].not_before = task.deadline
             tell(options, DEADLINES, START, now, ticket)
@@ -121,16 +137,84 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
     fleet, host, progress = world.fleet, world.hosts[machine], world.progress[ticket]
     host.up_at = max(host.up_at, fleet.now + pick(is_awake(fleet, machine), 0.0, host.boot))
     progress.processor, progress.boot = machine, host.up_at - fleet.now
+    link_free = fleet.link_free[machine]
     core.assign(fleet, world.policy, ticket, machine)
+    if options is not None and options.rooms:
+        if fleet.room.hosts[machine].is_full:
+            fleet.link_free[machine], fleet.room.wish_count = link_free, 0
+            _reject(world, options, ticket)
+            return
+        tell_rooms(world, options, PLACED, ticket)
     if options is not None and (host.is_down or not options.plans_uploads):
         progress.stage = STRANDED if host.is_down else IN_TRANSFER
         if not host.is_down:
             hand_over(world, options, IN_TRANSFER, START, fleet.now, ticket)
+        if fleet.room.wish_count:
+            tell_rooms(world, options, GRANT, NONE)
         return
     progress.upload_from, progress.upload = links.plan(
         world.links.links[machine], host.up_at, 8 * fleet.tickets[ticket].size, not fleet.reserved
     )
     _queue(world, options, ticket, fleet.now)
+
+
+@routine
+def _reject(world: World, options: Options, ticket: int) -> None:
+    core.leave(world.fleet, world.policy, world.fleet.now, ticket, REJECTED, 0.0)
+    _end_later(world, options, ticket, REJECTED)
+
+
+@routine
+def _let_in(world: World, options: Options, machine: int) -> None:
+    """Start the tasks for which a machine now has room."""
+    fleet = world.fleet
+    ticket = tell_rooms(world, options, LET_IN, machine)
+    while ticket != NONE:
+        progress = world.progress[ticket]
+        ready = fleet.now + progress.load
+        if fleet.reserved:
+            progress.upload = links.crossing(
+                world.links, machine, ready, 8 * fleet.tickets[ticket].size
+            )
+            ready += progress.upload
+        if ready > fleet.now:
+            progress.stage = LOADING
+            wait(world, options, ticket, ready)
+        else:
+            _run_in_room(world, options, ticket)
+        ticket = tell_rooms(world, options, LET_IN, machine)
+    if fleet.room.wish_count:
+        tell_rooms(world, options, GRANT, NONE)
+
+
+@routine
+def _run_in_room(world: World, options: Options, ticket: int) -> None:
+    fleet, task, progress = world.fleet, world.fleet.tickets[ticket], world.progress[ticket]
+    if world.links.links[task.machine].profile != STEADY:
+        core.uploaded(fleet, world.policy, fleet.now, ticket, progress.upload)
+    progress.stretch = fleet.room.stretches[fleet.room.stretch_of[task.kind], task.machine]
+    if fleet.room.hosts[task.machine].is_shared:
+        claim, progress.stage, progress.start = world.claims.rows[ticket], ON_SHARED, fleet.now
+        claim.resource, claim.amount, claim.slots = (
+            task.machine,
+            progress.runtime * progress.stretch,
+            task.slots,
+        )
+        tell(options, SHARING, START, fleet.now, ticket)
+    else:
+        progress.event = slots.acquire(world.slots, task.machine, ticket, False)
+        _run(world, options, ticket, fleet.now)
+
+
+@helper
+def _end_sharing(world: World, ticket: int, now: float) -> None:
+    """It takes a slot for no time, and so ends as any run does."""
+    progress = world.progress[ticket]
+    progress.stage, progress.run = RUNNING, now - progress.start
+    alone = progress.runtime / world.slots.processors[progress.processor].speed
+    progress.stretch = progress.run / alone if alone and progress.run else 1.0
+    progress.event = slots.acquire(world.slots, progress.processor, ticket, False)
+    slots.run_until(world.slots, progress.event, now)
 
 
 @helper
@@ -185,9 +269,10 @@ def _run(world: World, options: Options | None, ticket: int, start: float) -> No
     processor = world.slots.processors[progress.processor]
     progress.start, progress.run = start, progress.runtime / processor.speed
     if options is not None:
-        progress.stage = RUNNING
+        progress.stage, progress.run = RUNNING, progress.run * progress.stretch
         if processor.profile != STEADY:
-            progress.run = slots.run_time(world.slots, progress.processor, start, progress.runtime)
+            work = progress.runtime * progress.stretch
+            progress.run = slots.run_time(world.slots, progress.processor, start, work)
     slots.run_until(world.slots, progress.event, start + progress.run)
 
 
@@ -235,8 +320,14 @@ def _leave_processor(
         work = progress.runtime if outcome == FINISHED else np.nan
         task.run = progress.run if outcome == FINISHED else task.run
         sides.note_left(own, task, now, work, progress.stage == RUNNING)
-    else:
-        core.leave(world.fleet, world.policy, now, ticket, outcome, progress.run)
+        return
+    ran = progress.run
+    if options is not None and options.rooms:
+        world.fleet.now, ran = now, ran / progress.stretch
+        tell_rooms(world, options, LEFT, ticket)
+    core.leave(world.fleet, world.policy, now, ticket, outcome, ran)
+    if options is not None and options.rooms:
+        _let_in(world, options, progress.processor)
 
 
 @routine
@@ -256,7 +347,16 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
         return _go_on(world, options, ticket, now)
     elif progress.stage == IN_TRANSFER:
         progress.upload = world.claims.rows[ticket].seconds
-        _queue(world, options, ticket, now)
+        if options.rooms:
+            progress.stage = AT_DOOR
+            tell_rooms(world, options, ARRIVED, ticket)
+            _let_in(world, options, progress.processor)
+        else:
+            _queue(world, options, ticket, now)
+    elif progress.stage == LOADING:
+        _run_in_room(world, options, ticket)
+    elif progress.stage == ON_SHARED:
+        _end_sharing(world, ticket, now)
     elif progress.stage == UPLOADING:
         _seat_unplanned(world, options, ticket, now)
     elif progress.stage == REPLYING:
@@ -299,6 +399,7 @@ def _befall(world: World, options: Options, machine: int, what: int) -> None:
     fleet, host, now = world.fleet, world.hosts[machine], world.fleet.now
     if what == FAILS:
         host.is_down = True
+        tell_rooms(world, options, FAIL, machine)
         for holds_slot in range(2):  # those that wait go first, so that none gets a slot
             first, ticket = fleet.machines[machine].first_slot, fleet.machines[machine].head
             while ticket != NONE:
@@ -311,6 +412,7 @@ def _befall(world: World, options: Options, machine: int, what: int) -> None:
     sample_awake(world.tally, fleet, now)
     if what == IS_NOTICED:
         known = fleet.unplaced[0].tail
+        tell_rooms(world, options, CLEAR, machine)
         evict(fleet, world.policy, now, machine)
         ticket = fleet.unplaced[0].head if known == NONE else fleet.tickets[known].next
         while ticket != NONE:
@@ -344,7 +446,7 @@ def take_retry(world: World, options: Options) -> int:
 
 
 @helper
-def can_be_placed(world: World, ticket: int) -> bool:
+def can_be_placed(world: World, options: Options, ticket: int) -> bool:
     """Whether any machine that takes a task is up. If none is, it waits."""
     task = world.fleet.tickets[ticket]
     if not world.fleet.pool_size[task.pool]:
@@ -352,6 +454,7 @@ def can_be_placed(world: World, ticket: int) -> bool:
         return False
     if task.is_urgent:
         look_past_waiters(world.fleet)
+    tell_rooms(world, options, FORESEE_ROOM, ticket)
     return True
 
 

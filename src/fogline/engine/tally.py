@@ -19,12 +19,15 @@ class Entry(Row):
     start: float
     finish: float
     size: float
+    load: float  # the seconds for which it waited for its asset
     machine: Small  # its latest, or -1
     kind: Small
     device: Small  # its row in the city, or -1
+    asset: Small
     outcome: Tiny
     is_urgent: bool
     is_local: bool
+    is_cold: bool
 
 
 class Group(Row):
@@ -32,6 +35,7 @@ class Group(Row):
 
     finished: int
     dropped: int
+    rejected: int
     late: int  # finished, but past their deadlines
     local: int  # kept by their devices
     delay: float  # seconds, summed over those that finished
@@ -48,9 +52,11 @@ class Tally(Struct):
     urgent: Rows[Group]  # one
     boot: float = 0.0  # seconds, summed over the tasks that finished
     upload: float = 0.0
+    load: float = 0.0
     run: float = 0.0
     reply: float = 0.0
     retries: int = 0
+    cold_starts: int = 0
     last_end: float = 0.0  # where that is not the time of the last event
     log: Rows[Entry]  # empty unless it is asked for
 

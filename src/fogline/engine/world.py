@@ -8,9 +8,10 @@ from fogline.compiled.agenda import new_agenda, with_room
 from fogline.compiled.functions import Hook
 from fogline.compiled.structs import Flags, Floats, Ints, Row, Rows, Small, Struct, grown, rows
 from fogline.engine.tally import Tally
-from fogline.models import links, outages, timers, uplinks
+from fogline.models import links, outages, sharing, timers, uplinks
 from fogline.models.base import Claim, Claims, Model
 from fogline.models.links import Links, new_links
+from fogline.models.memory import new_memories
 from fogline.models.slots import Slots, new_slots
 from fogline.placement.core import Hooks
 from fogline.placement.fleet import NONE, Fleet, make_room
@@ -20,7 +21,8 @@ from fogline.scenario.truth import Truth
 from fogline.scenario.workload import Batch
 
 # The optional models. At one instant runs end first, then these fire in order, then tasks are born.
-TIMERS, MACHINE_LINKS, OUTAGES, DEVICE_LINKS, UPLINKS, DEADLINES = range(6)
+SHARING, TIMERS, MACHINE_LINKS, OUTAGES, DEVICE_LINKS, UPLINKS, DEADLINES = range(7)
+MEMORY = -1  # among the states of the models in use. It never fires, so it has no rank
 ASK = -1  # in place of the address of a policy's function: the loop returns, and its driver answers
 
 
@@ -30,7 +32,9 @@ class Progress(Row):
     runtime: float  # at speed 1
     boot: float  # these are seconds, on its latest machine
     upload: float
+    load: float
     run: float
+    stretch: float  # its run time ÷ that of an ordinary task with the machine to itself
     upload_from: float  # and these are times
     holds_from: float  # when its slot began to count as held
     start: float
@@ -38,6 +42,7 @@ class Progress(Row):
     processor: Small  # its machine's number or, past those, its device's
     event: Small  # its slot's
     device: Small  # its source's row in the city, or NONE
+    is_cold: bool  # it began a load
 
 
 class Host(Row):
@@ -87,6 +92,9 @@ class Options(Struct):
     devices: Rows[Device]
     own_processors: Rows[OwnProcessor]
 
+    rooms: int = 0  # the address of the hook for machines that have them
+    memories: int = 0  # and of its model
+    max_passed_over: float
     runs_here: int = 0  # (fleet, task, state) → whether its device keeps it; 0 for never, or ASK
     runs_here_state: int = 0
     listener: int = 0  # (fleet, task, delay, the policy's state), at each task's end
@@ -101,6 +109,10 @@ class Options(Struct):
     result_size: Floats
     device: Ints
     urgent: Flags
+    asset: Ints
+    slots: Ints
+    memory: Floats
+    load: Floats
 
 
 def new_world(truth: Truth, fleet: Fleet, policy: Hooks, tally: Tally) -> World:
@@ -132,8 +144,14 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
     has_links = bool(senders and senders.bandwidth.any())
     if not truth.plans_uploads:
         used[MACHINE_LINKS] = links.HOOK, world.links, np.inf
-    if has_links or (site.reserved and not truth.plans_uploads):
+    if has_links or site.rooms or (site.reserved and not truth.plans_uploads):
         used[TIMERS] = timers.HOOK, timers.Timers(claims=claims, agenda=new_agenda(0)), np.inf
+    if site.rooms and site.rooms.is_shared.any():
+        used[SHARING] = (
+            sharing.HOOK,
+            sharing.new_sharing(claims, site.slots, site.speed, truth.speed_steps),
+            np.inf,
+        )
     if site.drops:
         used[DEADLINES] = timers.HOOK, timers.Timers(claims=deadlines, agenda=new_agenda(0)), np.inf
     if truth.outages is not None and len(truth.outages):
@@ -159,6 +177,7 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
         has_models=bool(used),
         plans_uploads=truth.plans_uploads,
         deadlines=deadlines,
+        max_passed_over=site.rooms.max_passed_over if site.rooms else 0.0,
         outages=rows(OutageEvent, 0) if truth.outages is None else truth.outages,
         devices=devices,
         own_processors=rows(
@@ -166,7 +185,13 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
         ),
         **_no_tasks(Batch._fields[4:]),
     )
-    return options, {rank: state for rank, (_, state, _) in used.items()}
+    states = {rank: state for rank, (_, state, _) in used.items()}
+    if site.rooms:
+        states[MEMORY] = new_memories(
+            world.fleet.room.holdings, site.slots, site.rooms.is_shared, truth.loads
+        )
+        options.memories = states[MEMORY].address
+    return options, states
 
 
 def feed(world: World, options: Options | None, states: dict[int, Any], batch: Batch) -> None:
@@ -181,6 +206,10 @@ def feed(world: World, options: Options | None, states: dict[int, Any], batch: B
             state.agenda = with_room(state.agenda, room)
             if len(state.claims.rows) < room:
                 state.claims.rows = grown(state.claims.rows, room)
+        if MEMORY in states:
+            states[MEMORY].needs = grown(states[MEMORY].needs, room)
+        if SHARING in states:
+            states[SHARING].shares = grown(states[SHARING].shares, room)
     if options:
         for name, column in zip(Batch._fields[4:], batch[4:], strict=True):
             setattr(options, name, column)

@@ -43,7 +43,7 @@ def agent_policy(
         return mask, action
 
     def place(fleet: Any, task: Any, is_side: bool = False) -> int:
-        count, each = len(fleet.slots), shown.RICH if is_rich else shown.PAPER
+        count, each = len(fleet.slots), shown.width_of(behind(fleet), is_rich)
         sizes = (
             each * count + shown.FOR_SIDES * chooses_side,
             count + len(shown.SIDES) * chooses_side,

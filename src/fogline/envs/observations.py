@@ -1,5 +1,7 @@
 """What an agent that places tasks is shown, and which of its actions are allowed."""
 
+import numpy as np
+
 from fogline.compiled.functions import helper, kernel, routine
 from fogline.compiled.lanes import WIDE, as_bits, block, lowest_bit
 from fogline.compiled.structs import Flags, Singles
@@ -12,11 +14,23 @@ from fogline.placement.forecast import (
     refresh,
     upload_time,
 )
+from fogline.placement.foresight import free_memory, holds
 
 PAPER, RICH = 2, 6  # numbers for each machine
+FOR_ROOMS = 3  # more of them in a rich observation, where tasks need assets or memory
 SIDES = ["offload", "run here"]  # the last actions, where devices can run tasks
 FOR_SIDES = 3  # numbers at the end of an observation there
 LONGEST_WAIT = 1e9
+
+
+@helper
+def width_of(fleet: Fleet, is_rich: bool) -> int:
+    """The numbers for each machine."""
+    return (
+        RICH + FOR_ROOMS * (fleet.has_rooms and fleet.room.memory_steps[0] > 0)
+        if is_rich
+        else PAPER
+    )
 
 
 @helper
@@ -61,11 +75,16 @@ def observe(
 @helper
 def _describe_richly(fleet: Fleet, task: Task, seen: Singles, mask: Flags) -> None:
     unit = min(max(delay_range(fleet, task)[0], 1e-9), LONGEST_WAIT)
+    width = width_of(fleet, True)
+    for machine in range(len(fleet.slots) * (width > RICH)):
+        at, load, memory = width * machine + RICH, fleet.load[machine], fleet.memory[machine]
+        seen[at], seen[at + 1] = holds(fleet, machine, task.asset), load / (load + unit)
+        seen[at + 2] = free_memory(fleet, machine) / memory if memory < np.inf else 1.0
     for machine in range(len(fleet.slots)):
-        at, wait, upload = RICH * machine, fleet.scores[machine], upload_time(fleet, machine, task)
+        at, wait, upload = width * machine, fleet.scores[machine], upload_time(fleet, machine, task)
         seen[at] = min(unit / max(least_delay(fleet, machine, task), 1e-9), 1.0)
         seen[at + 1], seen[at + 2] = wait / (wait + unit), upload / (upload + unit)
-        seen[at + 3] = min(fleet.tasks[machine] / fleet.slots[machine], 1.0)
+        seen[at + 3] = min(fleet.claimed[machine] / fleet.slots[machine], 1.0)
         seen[at + 4], seen[at + 5] = is_awake(fleet, machine), mask[machine]
 
 

@@ -13,11 +13,18 @@ from fogline.engine.loop import ASKS_SIDE, GENERAL, LATEST, PAUSED
 from fogline.engine.simulation import Simulation
 from fogline.engine.world import ASK, Options, World
 from fogline.envs.copies import START, Board, Copies
-from fogline.envs.observations import FOR_SIDES, LONGEST_WAIT, RICH, SIDES, allowed_from, observe
+from fogline.envs.observations import (
+    FOR_SIDES,
+    LONGEST_WAIT,
+    SIDES,
+    allowed_from,
+    observe,
+    width_of,
+)
 from fogline.errors import InputError
 from fogline.models.slots import next_to_end
 from fogline.own.compiling import REWARD_PLACEMENT
-from fogline.placement.fleet import FINISHED, Fleet, Task
+from fogline.placement.fleet import FINISHED, Fleet, Task, new_fleet
 from fogline.placement.forecast import delay_range, least_delay
 from fogline.placement.policies.base import Policy
 from fogline.placement.policies.paper import blend, utilisation
@@ -157,9 +164,10 @@ class PlacementCopies(Copies):
         (self._lender,) = entrants([self.options["lending"]], ["lending"])["lending"]
         is_joint = self._has_sides and inputs.scenario.lends
         self._joint = JointStudy(inputs, logging.DEBUG) if is_joint else None
-        slots = study.truth(0).site.slots
+        site = study.truth(0).site
+        slots, width = site.slots, width_of(new_fleet(site, stream(0, "choices")), True)
         paper = np.column_stack([np.full(len(slots), LONGEST_WAIT), slots]).ravel()
-        high = np.ones(RICH * len(slots)) if self.is_rich else paper
+        high = np.ones(width * len(slots)) if self.is_rich else paper
         if not self._has_sides:
             return study.machines, high, workload.count
         more = [1.0, *[1.0 if self.is_rich else LONGEST_WAIT] * (FOR_SIDES - 1)]

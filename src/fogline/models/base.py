@@ -28,6 +28,7 @@ class Claim(Row):
     event: Small  # in the model's agenda
     next: Small
     previous: Small
+    slots: Small
     is_urgent: bool
 
 

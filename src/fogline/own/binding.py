@@ -25,6 +25,7 @@ from fogline.own.compiling import (
     HEAR_FINISH,
     INVALID,
     MISANSWERED,
+    SCORE_WAITER,
     Role,
     compile_for,
     reason,
@@ -46,6 +47,7 @@ _compiling = threading.Lock()
 class Callbacks(Struct):
     choose: Callback
     finished: Callback
+    goes_next: Callback
 
 
 def _finished(fleet: Fleet, task: Task, callbacks: Callbacks) -> None:
@@ -56,7 +58,12 @@ def _choose(fleet: Fleet, task: Task, callbacks: Callbacks) -> int:
     return call(callbacks.choose.entry, (fleet, task, callbacks.choose))
 
 
-_CHOOSE, _FINISHED = Hook(_choose), Hook(_finished)
+def _goes_next(fleet: Fleet, task: Task, callbacks: Callbacks) -> None:
+    call(callbacks.goes_next.entry, (fleet, task, callbacks.goes_next))
+    fleet.room.score = callbacks.goes_next.result
+
+
+_CHOOSE, _FINISHED, _GOES_NEXT = Hook(_choose), Hook(_finished), Hook(_goes_next)
 
 
 class Binding:
@@ -94,10 +101,18 @@ class Binding:
         choose = self.callback(CHOOSE_MACHINE, own.choose)
         if own.runs_here:
             self.runs_here = self.callback(CHOOSE_SIDE, own.runs_here)
-        if own.finished is None:
+        if not (own.finished or own.goes_next):
             return PlacementPolicy(self.name, _hook(choose)), choose
-        both = Callbacks(choose=choose, finished=self.callback(HEAR_FINISH, own.finished))
-        return PlacementPolicy(self.name, _CHOOSE, finished=_FINISHED), both
+        every = Callbacks(
+            choose=choose,
+            finished=self.callback(HEAR_FINISH, own.finished) if own.finished else choose,
+            goes_next=self.callback(SCORE_WAITER, own.goes_next) if own.goes_next else choose,
+        )
+        finished, goes_next = (
+            _FINISHED if own.finished else None,
+            _GOES_NEXT if own.goes_next else None,
+        )
+        return PlacementPolicy(self.name, _CHOOSE, finished=finished, goes_next=goes_next), every
 
     def callback(self, role: Role, function: Function) -> Callback:
         """The functions of one binding share a state, so either all run compiled or none does."""

@@ -121,6 +121,7 @@ class Role:
 CHOOSE_MACHINE = Role(Fleet, _take_machine, "a machine that may take the task, or a score for each")
 CHOOSE_SIDE = Role(Fleet, _take_truth, "True or False")
 HEAR_FINISH = Role(Fleet, _take_nothing, "")
+SCORE_WAITER = Role(Fleet, _take_reward, "a finite number")
 REWARD_PLACEMENT = Role(Fleet, _take_reward, "a finite number", has_argument=True)
 CHOOSE_LENDER = Role(Ledger, _take_lender, "another device that it may borrow from, or -1")
 REWARD_LENDING = Role(Ledger, _take_reward, "a finite number", has_argument=True)

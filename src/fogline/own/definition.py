@@ -21,6 +21,7 @@ class OwnPolicy:
     state: Function | None = None
     finished: Function | None = None
     runs_here: Function | None = None
+    goes_next: Function | None = None
     compiled: bool = True  # whether to try
     trained_on: tuple[tuple[str, int, int], ...] = ()  # as for a `Trained`
 
@@ -39,6 +40,7 @@ def placement_policy(
     state: Function | None = None,
     finished: Function | None = None,
     runs_here: Function | None = None,
+    goes_next: Function | None = None,
     compiled: bool = True,
 ) -> Callable[[Function], OwnPolicy]: ...
 def placement_policy(choose: Function | None = None, /, **options: Any) -> Any:
@@ -48,6 +50,7 @@ def placement_policy(choose: Function | None = None, /, **options: Any) -> Any:
         state: `state(fleet)` gives each run's state, which the other functions then take last.
         finished: `finished(fleet, task)` hears of each task that leaves a machine.
         runs_here: `runs_here(fleet, task)` says whether a device with a `speed` keeps its task.
+        goes_next: `goes_next(fleet, task)` scores a task that waits at a machine. The lowest starts.
         compiled: False runs it as plain Python, for a debugger.
     """
     return _decorate("placement", choose, options)

@@ -89,6 +89,7 @@ class FleetView(View):
         Fleet,
         [
             *("slots", "speed", "bandwidth", "boot", "latency", "tasks", "scores"),
+            *("memory", "price"),
             *("now", "device", "local_delay", "uplink_delay"),
         ],
         ["scores"],
@@ -101,7 +102,7 @@ class TaskView(View):
         Task,
         [
             *("number", "arrival", "size", "kind", "estimate", "deadline", "result_size"),
-            *("device", "is_urgent", "machine", "outcome", "run"),
+            *("device", "is_urgent", "machine", "outcome", "run", "asset", "memory", "slots"),
         ],
         [],
     )

@@ -31,6 +31,9 @@ class Hooks(Struct):
     placed: int = 0  # (fleet, task, state), once the task is on its machine
     finished: int = 0  # (fleet, task, state), when it leaves it; see `Task.outcome`
     uploaded: int = 0  # (fleet, task, state), when an upload may not have gone as declared
+    goes_next: int = (
+        0  # (fleet, task, state): sets `room.score` for a task that waits; the lowest starts
+    )
 
 
 @helper
@@ -41,6 +44,7 @@ def open_ticket(fleet: Fleet, number: int, birth: float, kind: int, size: float)
         ticket = fleet.issued
         fleet.issued += 1
         fleet.tickets[ticket].deadline, fleet.tickets[ticket].device = np.inf, NONE
+        fleet.tickets[ticket].asset, fleet.tickets[ticket].slots = NONE, 1
     else:
         fleet.spare = fleet.tickets[ticket].next
     fleet.open += 1
@@ -81,6 +85,8 @@ def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
     # These divide where the forecast multiplies, so that an exact figure gives the true end exactly.
     task.upload = 8 * task.size / fleet.bandwidth[machine]
     task.run = task.estimate / fleet.speed[machine]
+    if fleet.has_rooms:
+        task.run = task.run * fleet.stretch[machine] + fleet.load[machine]
     task.upload_from = upload_from(fleet, machine, False)
     fleet.link_free[machine] = task.upload_from + (0.0 if fleet.reserved else task.upload)
     if fleet.drops and not fleet.reserved:
@@ -100,7 +106,8 @@ def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
             replan(fleet, machine)
     else:
         _enqueue(fleet, ticket)
-        add_to_plan(fleet, task)
+        if not fleet.has_rooms:
+            add_to_plan(fleet, task)
         if task.is_urgent and task.next != NONE:
             replan(fleet, machine)
     if policy.placed:
@@ -137,7 +144,9 @@ def uploaded(fleet: Fleet, policy: Hooks, now: float, ticket: int, seconds: floa
     task, fleet.now = fleet.tickets[ticket], now
     if not fleet.reserved:
         fleet.link_free[task.machine] += seconds - task.upload
-    task.upload, fleet.due[task.slot] = seconds, min(now + task.run, drop_time(fleet, task))
+    task.upload = seconds
+    if task.slot != NONE:  # as it may not be where tasks take several, or the machine has lost some
+        fleet.due[task.slot] = min(now + task.run, drop_time(fleet, task))
     if fleet.tasks[task.machine] >= fleet.slots[task.machine]:
         replan(fleet, task.machine)
     if policy.uploaded:
@@ -161,7 +170,7 @@ def leave(fleet: Fleet, policy: Hooks, now: float, ticket: int, outcome: int, ra
         fleet.sleeps_at[machine] = now + pick(fleet.tasks[machine] > 0, np.inf, row.idle_timeout)
     else:
         moves_up = ticket if slot == NONE else row.head
-        was_foreseen = slot != NONE and fleet.due[slot] == now
+        was_foreseen = slot != NONE and fleet.due[slot] == now and not fleet.has_rooms
         _dequeue(fleet, moves_up)
         if slot != NONE:
             _seat(fleet, moves_up, slot)

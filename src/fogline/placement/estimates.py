@@ -10,7 +10,8 @@ import numpy as np
 
 from fogline.compiled.functions import helper, routine
 from fogline.compiled.structs import Ints, Row, Rows, Struct, rows
-from fogline.placement.fleet import Fleet, Task
+from fogline.placement.fleet import NONE, Fleet, Task
+from fogline.placement.room import Room
 from fogline.scenario.site import Site
 
 _KEEP = 0.99  # of a kind's sums at each of its tasks, so about the last hundred count
@@ -57,6 +58,24 @@ def learn_runtime(fleet: Fleet, task: Task, work: float) -> None:
         kind.finished += 1
         kind.work += work
         kind.estimate = kind.work / kind.finished
+
+
+@helper
+def expected_load(room: Room, asset: int) -> float:
+    """The mean so far of an asset's loads, else the declared figure, else the mean of all, else a second."""
+    if asset == NONE:
+        return 0.0
+    own, every = room.loads[asset], room.loads[len(room.loads) - 1]
+    if own.count or not np.isnan(own.declared):
+        return own.mean if own.count else own.declared
+    return every.mean if every.count else every.declared
+
+
+@helper
+def learn_load(room: Room, asset: int, seconds: float) -> None:
+    for load in (room.loads[asset], room.loads[len(room.loads) - 1]):
+        load.count = min(load.count + 1, 20.0)  # so that a change is followed
+        load.mean += (seconds - load.mean) / load.count
 
 
 @helper

@@ -25,6 +25,7 @@ from fogline.compiled.structs import (
     grown,
     rows,
 )
+from fogline.placement.room import UNUSED, Room, new_room
 from fogline.scenario.distributions import Distribution
 from fogline.scenario.site import Site
 
@@ -47,6 +48,7 @@ class Task(Row):
     upload: float  # seconds on its machine's link: expected, and true once that is reported
     run: float  # seconds on its machine: expected, and true once it has finished
     result_size: float
+    memory: float  # bytes of its own, besides its asset
     deadline: float  # a time, or infinity
     reply: float  # the time that its answer took to leave its machine's link
     machine: Small
@@ -55,6 +57,8 @@ class Task(Row):
     previous: Small
     kind: Small
     device: Small  # its source, counted from 0 in the scenario's order, or NONE
+    asset: Small  # or NONE
+    slots: Small
     pool: Tiny  # the set of machines that may take it
     outcome: Tiny
     is_urgent: bool
@@ -92,6 +96,8 @@ class Fleet(Struct):
     reserved: bool  # whether a task holds its slot during its upload
     drops: bool  # whether a task is dropped at its deadline
     replies: bool  # whether an answer takes time to come back
+    has_rooms: bool  # whether `room` is in use, and `foresight` does the planning
+    is_simple: bool  # neither of the two
     boots: bool  # whether any machine takes time to wake
     chance: Chance
 
@@ -102,15 +108,21 @@ class Fleet(Struct):
     boot: Floats
     latency: Floats
     tasks: Ints  # placed there and not yet ended
+    claimed: Ints  # the slots that those take
+    memory: Floats  # bytes, or infinity
+    price: Floats  # of an hour awake
     sleeps_at: Floats  # it is asleep after this; infinity while it has a task
     link_free: Floats  # when it will be up, with its link free for one more upload
     slot_free: Floats  # at most when one more task would get a slot; see `forecast`
     urgent_link_free: Floats  # the same two for an urgent task, while one is being placed
     urgent_slot_free: Floats
+    load: Floats  # for the task that is being placed: the seconds that its asset would take
+    stretch: Floats  # and what its run time would be multiplied by
     seconds_per_byte: Floats
     slowness: Floats  # 1 / speed
     scores: Floats  # scratch space for policies
     machines: Rows[Machine]
+    room: Room
 
     # One entry for each slot; a machine's slots are adjacent.
     holder: Ints  # the ticket of the task in it, or NONE
@@ -153,7 +165,11 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
     def scannable(values: NDArray[Any]) -> NDArray[Any]:
         return padded(values)[:count]  # the last block of a scan reads past the end
 
+    tasks = scannable(np.zeros(count, np.int64))
     return Fleet(
+        has_rooms=bool(site.rooms),
+        is_simple=not (site.rooms or site.replies),
+        room=new_room(site) if site.rooms else UNUSED,
         reserved=site.reserved,
         drops=site.drops,
         replies=site.replies,
@@ -165,7 +181,12 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         speed=site.speed.copy(),
         bandwidth=site.bandwidth.copy(),
         boot=scannable(site.boot),
-        tasks=scannable(np.zeros(count, np.int64)),
+        tasks=tasks,
+        claimed=scannable(tasks) if site.rooms else tasks,
+        memory=site.rooms.memory.copy() if site.rooms else np.full(count, np.inf),
+        price=np.zeros(count) if site.price is None else 3600 * site.price,
+        load=scannable(np.zeros(count)),
+        stretch=scannable(np.ones(count)),
         sleeps_at=scannable(np.where(np.isinf(site.idle_timeout), np.inf, -np.inf)),
         link_free=scannable(np.zeros(count)),
         slot_free=scannable(np.zeros(count)),
@@ -212,3 +233,5 @@ def make_room(fleet: Fleet, arrivals: int) -> None:
     needed = fleet.open + arrivals
     if needed > len(fleet.tickets):
         fleet.tickets = grown(fleet.tickets, needed + needed // 2)
+        if fleet.has_rooms:
+            fleet.room.stays = grown(fleet.room.stays, len(fleet.tickets))

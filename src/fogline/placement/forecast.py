@@ -13,7 +13,8 @@ from fogline.placement.fleet import BARRED, NONE, Fleet, Task
 
 # After a surprise, so many queued tasks are planned again one by one, and the work of the rest
 # is spread evenly over the slots. That keeps the cost of a task flat however long queues get.
-_REPLANNED = 16
+PLANNED = 16
+NEVER = 1e9  # the wait at a machine that would reject a task
 
 
 @helper
@@ -77,7 +78,9 @@ def upload_time(fleet: Fleet, machine: int, task: Task) -> float:
 
 @helper
 def run_time(fleet: Fleet, machine: int, task: Task) -> float:
-    return task.estimate * fleet.slowness[machine]
+    """With the load of its asset, which holds the slot too."""
+    alone = task.estimate * fleet.slowness[machine]
+    return alone if fleet.is_simple else alone * fleet.stretch[machine] + fleet.load[machine]
 
 
 @helper
@@ -95,7 +98,7 @@ def start_time(fleet: Fleet, machine: int, task: Task) -> float:
 def least_delay(fleet: Fleet, machine: int, task: Task) -> float:
     """The predicted delay, unless the machine has an overdue task, and then a lower bound."""
     start = start_time(fleet, machine, task)
-    if fleet.replies:
+    if not fleet.is_simple:
         start = start + reply_time(fleet, machine, task)
     return start - fleet.now + run_time(fleet, machine, task)
 
@@ -160,13 +163,16 @@ def note_first_due(fleet: Fleet, machine: int) -> None:
 def replan(fleet: Fleet, machine: int) -> None:
     """Work out when a full machine's slots will be free, from its running and queued tasks."""
     row, slots = fleet.machines[machine], fleet.slots[machine]
+    if fleet.has_rooms:
+        row.replan_at = np.inf
+        return
     first_due = soonest = np.inf
     for slot in range(row.first_slot, row.first_slot + slots):
         first_due, end = min(first_due, fleet.due[slot]), _slot_end(fleet, slot)
         fleet.plan[slot], soonest = end, min(soonest, end)
     row.replan_at, fleet.slot_free[machine] = first_due, soonest
     ticket, unplanned = row.head, row.queued_work
-    for _ in range(_REPLANNED):
+    for _ in range(PLANNED):
         if ticket == NONE:
             return
         task = fleet.tickets[ticket]

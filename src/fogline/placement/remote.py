@@ -90,8 +90,6 @@ def take_slot(fleet: Fleet, now: float, ticket: int) -> None:
 def start(fleet: Fleet, policy: Hooks, now: float, ticket: int, upload: float) -> None:
     """A task begins to run. `upload` is negative if it was too short to say anything of the link."""
     task, hook = fleet.tickets[ticket], policy.uploaded
-    if task.slot == NONE:  # its machine has lost slots since it took one
-        return
     if upload < 0:
         upload, policy.uploaded = task.upload, 0
     core.uploaded(fleet, policy, now, ticket, upload)

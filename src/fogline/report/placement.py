@@ -99,12 +99,12 @@ def _breakdown(results: PlacementResults) -> Chart:
     ranked = results.summary.fill_null(0).sort("mean_delay", maintain_order=True)
     parts: dict[str, pl.Series] = {
         part: ranked[part]
-        for part in ("uplink", "boot", "upload", "wait", "run", "reply")
+        for part in ("uplink", "boot", "upload", "wait", "load", "run", "reply")
         if part in ranked.columns
     }
     x, caption = (
         axis("mean seconds a task"),
-        "Waiting is for the link, a slot, or a failure to be noticed.",
+        "Waiting is for the link, a slot, memory, or a failure to be noticed.",
     )
     # One overloaded policy would squash the rest into slivers.
     if ranked["mean_delay"][-1] > (cut := 4 * ranked["mean_delay"][(ranked.height - 1) // 2]) > 0:

@@ -6,7 +6,15 @@ from typing import Any, ClassVar
 import polars as pl
 
 from fogline.results.figures import Measure
-from fogline.results.tasks import FAILURES, MACHINE_HOURS, MISSED, ON_DEVICES, TaskResults
+from fogline.results.tasks import (
+    COLD_STARTS,
+    COST,
+    FAILURES,
+    MACHINE_HOURS,
+    MISSED,
+    ON_DEVICES,
+    TaskResults,
+)
 
 MEAN_ANSWER = Measure("mean_answer", "mean answer", "s")
 P95_ANSWER = Measure("p95_answer", "p95 answer", "s")
@@ -24,7 +32,9 @@ class JointResults(TaskResults):
         ORDINARY,
         *FAILURES,
         MISSED,
+        COLD_STARTS,
         MACHINE_HOURS,
+        COST,
         *ON_DEVICES,
     )
     contested: ClassVar[dict[str, str]] = {

@@ -7,6 +7,8 @@ import polars as pl
 
 from fogline.results.figures import Measure
 from fogline.results.tasks import (
+    COLD_STARTS,
+    COST,
     FAILURES,
     MACHINE_HOURS,
     MEAN_DELAY,
@@ -29,8 +31,10 @@ class PlacementResults(TaskResults):
         P95_DELAY,
         *FAILURES,
         MISSED,
+        COLD_STARTS,
         UTILISATION,
         MACHINE_HOURS,
+        COST,
         Measure("energy_kwh", "energy", "kWh"),
         *ON_DEVICES,
     )
@@ -38,6 +42,7 @@ class PlacementResults(TaskResults):
         "mean_delay": "Lowest mean delay",
         "missed": "Fewest deadlines missed",
         "machine_hours": "Fewest machine-hours",
+        "cost": "Lowest cost",
     }
 
     floor: float
@@ -69,5 +74,5 @@ class PlacementResults(TaskResults):
             f"{self.count:,} tasks on {self.machines:,} machines at {self.load:.0%} load;"
             f" no policy can beat a mean delay of {number(self.floor)} s"
             + " without dropping tasks"
-            * self.drops
+            * (self.drops or self.rejects)
         )

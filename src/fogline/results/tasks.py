@@ -15,6 +15,8 @@ P95_DELAY = Measure("p95_delay", "p95 delay", "s")
 MACHINE_HOURS = Measure("machine_hours", "machine-hours", "h")
 MISSED = Measure("missed", "missed", "%")
 FAILURES = tuple(Measure(key, key, "%") for key in ("dropped", "rejected", "lost"))
+COLD_STARTS = Measure("cold_starts", "cold starts", "%")
+COST = Measure("cost", "cost")
 ON_DEVICES = (
     Measure("ran_locally", "local", "%"),
     Measure("device_energy_wh", "devices' energy", "Wh"),
@@ -28,6 +30,7 @@ class TaskResults(Results):
     machines: int
     has_deadlines: bool
     drops: bool
+    rejects: bool
     groups: dict[str, Callable[[], pl.DataFrame]]
     """The tables by kind and by device, which are made when they are asked for."""
 
@@ -51,13 +54,13 @@ class TaskResults(Results):
     @property
     def shown(self) -> list[Measure]:
         """An outcome that the scenario rules out gets no column of zeros."""
-        possible = {"missed": self.has_deadlines, "dropped": self.drops}
+        possible = {"missed": self.has_deadlines, "dropped": self.drops, "rejected": self.rejects}
         return [
             each
             for each in super().shown
             if each not in (MISSED, *FAILURES)
             or possible.get(each.key)
-            or self.runs[each.key].sum()
+            or (each != MISSED and self.runs[each.key].sum())
         ]
 
     def label(self, policy: str) -> str:

@@ -64,6 +64,24 @@ def seconds_for(drift: Drift, number: int, steady: float, start: float, amount: 
 
 
 @helper
+def amount_between(drift: Drift, number: int, steady: float, start: float, end: float) -> float:
+    if number == STEADY:
+        return steady * (end - start)
+    return _done_by(drift, drift.profiles[number], end) - _done_by(
+        drift, drift.profiles[number], start
+    )
+
+
+@routine
+def _done_by(drift: Drift, profile: _Profile, time: float) -> float:
+    loops = np.floor(time / profile.period)
+    phase = time - loops * profile.period if loops else time
+    step = _last_under(drift.times, profile, phase, True)
+    done = drift.done[step] + (phase - drift.times[step]) * drift.rates[step]
+    return done + loops * profile.total if loops else done
+
+
+@helper
 def rate_at(drift: Drift, number: int, steady: float, time: float) -> float:
     if number == STEADY:
         return steady

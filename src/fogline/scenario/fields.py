@@ -107,6 +107,12 @@ def _without_watts(value: Any) -> Any:
     return float(written[1]) * (1000 if written[2] else 1) if written else value
 
 
+def _price(value: Any) -> float:
+    if value != 0 and "/" not in str(value):
+        raise ValueError(f'{quote(value)} is not money for a length of time, like "0.40/h".')
+    return amount(re.sub("[$€£¥]", "", str(value)), Dimension.FREQUENCY)
+
+
 def _label(value: Any) -> Any:
     return str(value).strip() if isinstance(value, str | Real) else value
 
@@ -120,6 +126,7 @@ File = Annotated[Path, AfterValidator(_beside_the_scenario)]
 Positive = Annotated[float, _quantity(None, positive=True)]
 Weight = Annotated[float, _quantity(None)]
 Watts = Annotated[float, BeforeValidator(lambda value: amount(_without_watts(value), None))]
+Price = Annotated[float, BeforeValidator(_price)]  # for a second
 Share = Annotated[float, _quantity(None), Field(le=1)]
 Whole = Annotated[int, BeforeValidator(lambda value: amount(value, None))]
 Zone = Annotated[str, AfterValidator(_known_zone)]

@@ -7,6 +7,7 @@ import numpy as np
 from fogline.errors import InputError, quote, suggest
 from fogline.scenario.city import build_city
 from fogline.scenario.emergencies import Alarms, load_alarms
+from fogline.scenario.needs import with_needs
 from fogline.scenario.schema import Scenario
 from fogline.scenario.sources import NO_DEVICE, Sources
 from fogline.scenario.traces import load_workload
@@ -23,7 +24,10 @@ class Inputs:
 
 def read_inputs(scenario: Scenario) -> Inputs:
     """Where there are two logs, time starts with whichever begins first."""
-    workload = load_workload(scenario.tasks, bool(scenario.devices)) if scenario.tasks else None
+    workload = None
+    if scenario.tasks:
+        workload = load_workload(scenario.tasks, bool(scenario.devices), bool(scenario.assets))
+        workload = with_needs(scenario, workload)
     if workload and (duration := workload.tasks.duration):
         count = max(round(duration * workload.tasks.speedup * scenario.task_rate), 1)
         workload = replace(workload, count=count)

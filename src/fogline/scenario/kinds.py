@@ -2,11 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fogline.scenario.distributions import Distribution
 from fogline.scenario.placement import Kind, Tasks
 from fogline.tables.table import label_key
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What tasks need of a machine beyond one slot."""
+
+    assets: list[str]
+    sizes: NDArray[np.float64]
+    loads: list[Distribution | None]
+    of_kinds: dict[str, NDArray[Any]]  # those of asset, slots and memory that any task has
 
 
 @dataclass(frozen=True)
@@ -17,6 +30,7 @@ class Kinds:
     result_sizes: list[Distribution | None]
     deadlines: list[float | None]
     columns: frozenset[str] = frozenset()  # that each task has its own value of
+    needs: Needs | None = None
 
     @classmethod
     def declared(cls, tasks: Tasks, names: Sequence[str]) -> Self:

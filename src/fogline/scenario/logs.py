@@ -46,6 +46,7 @@ class LogSection(Section):
 
     roles: ClassVar[dict[str, Dimension | None]]  # the columns that it can use
     layouts: ClassVar[list[Layout]] = []  # the first that fits counts
+    only_if_named: ClassVar[tuple[str, ...]] = ()  # roles whose names often mean something else
 
     file: File | None = None
     columns: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -81,6 +82,9 @@ class Log:
     def __init__(self, section: LogSection) -> None:
         assert section.file is not None
         names = {role: section.columns.get(role, role) for role in section.roles}
+        names = {
+            r: n for r, n in names.items() if r in section.columns or r not in section.only_if_named
+        }
         wanted = {column_key(name) for name in (*names.values(), *section.exclude)}
         wanted |= {column_key(name) for each in section.layouts for name in each.columns.values()}
         self.table: Table = read_table(section.file, wanted, section.sheet)

@@ -9,6 +9,7 @@ from fogline.errors import quote
 from fogline.scenario.distributions import Distribution, Runtimes, Sizes
 from fogline.scenario.fields import (
     AnyCase,
+    Bytes,
     Counted,
     Frequency,
     KeyProblem,
@@ -17,6 +18,7 @@ from fogline.scenario.fields import (
     OneOrMore,
     Period,
     Positive,
+    Price,
     Seconds,
     Section,
     Share,
@@ -36,7 +38,7 @@ from fogline.units import Dimension
 
 MAX_MACHINES = 100_000
 MAX_SLOTS = 2_000_000  # in the whole fleet
-MAX_RESTRICTED_KINDS = 250  # that machines name in their `kinds`
+MAX_RESTRICTED_KINDS = 250  # that machines name in their `kinds`, and likewise in `speed_for`
 MAX_OUTAGES = 10_000_000
 MAX_TASKS = 10_000_000_000
 
@@ -55,6 +57,11 @@ class Machines(Counted):
     boot: Seconds = 0.0
     always_on: StrictBool = False
     kinds: Annotated[list[Label], OneOrMore, Field(min_length=1)] | None = None
+    speed_for: dict[Label, Positive] = {}  # noqa: RUF012 (pydantic copies defaults)
+    memory: Bytes | None = None
+    discipline: Annotated[Literal["queue", "shared"], AnyCase] = "queue"
+    max_waiting: Whole | None = None
+    price: Price = 0.0
     url: Url | None = None
     health: Annotated[str, Field(pattern="^/")] = "/"
     wake: Command | None = None
@@ -67,6 +74,24 @@ class Machines(Counted):
         return self
 
 
+class Assets(Section):
+    """Something that a task needs in its machine's memory: a model, an image, a data set."""
+
+    name: Name | None = None
+    match: Name | None = None
+    memory: Annotated[float, BeforeValidator(lambda value: amount(value, Dimension.SIZE))] = 0.0
+    load: Runtimes | None = None
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if (self.name is None) == (self.match is None):
+            raise ValueError('give either a `name`, or a pattern like match = "*".')
+        if self.load and self.load.per_byte:
+            raise KeyProblem("load", "is a time, which does not go by a task's size.")
+        return self
+
+
+_Slots = Annotated[Whole, Field(ge=1)]
 _Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=1024)]], Field(min_length=1, max_length=8)]
 
 
@@ -153,6 +178,7 @@ class Placement(Section):
     beta: Share = 0.5
     target: Target | None = None
     on_deadline: Annotated[Literal["finish", "drop"], AnyCase] = "finish"
+    max_passed_over: Seconds = 60.0
     full_scan_up_to: Whole = 256
     learning: Learning = Field(default_factory=Learning)
 
@@ -167,6 +193,9 @@ class Kind(Section):
     runtime: Runtimes | None = None
     result_size: Sizes | None = None
     deadline: Period | None = None
+    asset: Name | None = None
+    memory: Bytes | None = None
+    slots: _Slots | None = None
     function: Name | None = None
 
 
@@ -211,7 +240,12 @@ class Tasks(LogSection):
         "deadline": Dimension.TIME,
         "result_size": Dimension.SIZE,
         "cycles_per_bit": None,
+        "asset": None,
+        "memory": Dimension.SIZE,
+        "slots": None,
+        "load": Dimension.TIME,
     }
+    only_if_named: ClassVar[tuple[str, ...]] = ("memory", "slots", "load")
 
     # RayCloudSim's task sets. Topo4MEC's are in Mbit, Pakistan's in kbit, and its demos' in bits.
     layouts: ClassVar[list[Layout]] = [
@@ -235,6 +269,9 @@ class Tasks(LogSection):
     runtime: Runtimes | None = None
     result_size: Sizes | None = None
     deadline: Period | None = None
+    asset: Name | None = None
+    memory: Bytes | None = None
+    slots: _Slots | None = None
     kinds: Annotated[list[Kind], Field(max_length=10_000)] = Field(default=[])
     speedup: Positive = 1.0
     clock: Frequency = 1e9

@@ -20,6 +20,7 @@ from fogline.scenario.placement import (
     MAX_RESTRICTED_KINDS,
     MAX_SLOTS,
     MAX_TASKS,
+    Assets,
     Machines,
     Outages,
     Placement,
@@ -35,6 +36,7 @@ VERSION = 1
 class Scenario(Section):
     version: int = VERSION
     machines: list[Machines] = Field(default=[])
+    assets: list[Assets] = Field(default=[], max_length=100_000)
     placement: Placement = Field(default_factory=Placement)
     tasks: Tasks | None = None
     outages: Outages | None = None
@@ -95,7 +97,7 @@ class Scenario(Section):
     @model_validator(mode="after")
     def _has_whole_halves(self, info: ValidationInfo) -> Self:
         lends = self.fragments or self.devices or self.emergencies
-        if self.machines or self.tasks or self.outages or not lends:
+        if self.machines or self.tasks or self.outages or self.assets or not lends:
             self._check_placement(is_served(info))
         if lends:
             self._check_lending(is_served(info))
@@ -107,6 +109,9 @@ class Scenario(Section):
             raise KeyProblem("machines", "there are none. Add a [[machines]] table.")
         if self.tasks is None and not is_live:
             raise KeyProblem("tasks", "is missing. Add a [tasks] table with a `file` or a `rate`.")
+        check_distinct("assets", ([each.name] if each.name else [] for each in self.assets))
+        sped = {label_key(kind) for each in self.machines for kind in each.speed_for}
+        _check_limit("machines", len(sped), "kinds in `speed_for`", MAX_RESTRICTED_KINDS)
         if self.tasks and not is_live:
             self._check_source(self.tasks)
         kinds = {kind for group in self.machines for kind in group.kinds or ()}

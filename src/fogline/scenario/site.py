@@ -14,6 +14,25 @@ from fogline.scenario.schema import Scenario
 from fogline.scenario.steps import Steps
 from fogline.tables.table import label_key
 
+_MOST_POOLS = 30_000
+
+
+@dataclass(frozen=True)
+class Rooms:
+    """What is declared where a machine is more than slots that serve a queue."""
+
+    memory: NDArray[np.float64]  # for each machine; infinite where it has no limit
+    max_waiting: NDArray[np.float64]  # likewise
+    is_shared: NDArray[np.bool_]
+    stretches: NDArray[np.float64]  # rows, with what each machine multiplies a run time by
+    stretch_of: NDArray[np.int64]  # each kind's row
+    max_passed_over: float
+    sizes: NDArray[np.float64]  # of each asset
+    loads: NDArray[np.float64]  # its mean load time, or NaN
+    # The machines' distinct figures. A task's pool is its kind's, plus how many of these it is past.
+    slot_steps: NDArray[np.float64]
+    memory_steps: NDArray[np.float64]
+
 
 @dataclass(frozen=True)
 class Site:
@@ -34,6 +53,8 @@ class Site:
     kinds: Kinds
     pool_of: NDArray[np.int64]  # for each kind; a pool is a set of machines that may take it
     pools: NDArray[np.bool_]  # pool × machine
+    price: NDArray[np.float64] | None = None  # of a second awake, if any machine has one
+    rooms: Rooms | None = None
 
     @property
     def replies(self) -> bool:
@@ -57,13 +78,35 @@ def draw_figures(scenario: Scenario, seed: int) -> tuple[NDArray[Any], ...]:
     return group, np.maximum(speed, SMALLEST), np.maximum(bandwidth, SMALLEST)
 
 
-def draw_site(scenario: Scenario, kinds: Kinds, seed: int) -> Site:
+def draw_site(scenario: Scenario, kinds: Kinds, seed: int, has_rooms: bool = False) -> Site:
+    """`has_rooms` asks for them though the scenario needs none."""
     groups, (group, speed, bandwidth) = scenario.machines, draw_figures(scenario, seed)
     timeouts = [np.inf if each.always_on else scenario.placement.idle_timeout for each in groups]
     pool_of, pools = _pools(scenario, kinds)
+    pools, slots = pools[:, group], np.array([each.slots for each in groups], np.int64)[group]
+    price, rooms = np.array([each.price for each in groups])[group], None
+    are_special = (
+        m.speed_for or m.discipline == "shared" or m.max_waiting is not None for m in groups
+    )
+    if has_rooms or kinds.needs or any(are_special):
+        rooms = _rooms(scenario, kinds, group, speed)
+        if (count := len(pools) * len(rooms.slot_steps) * len(rooms.memory_steps)) > min(
+            _MOST_POOLS, 2e7 / len(slots)
+        ):
+            raise InputError(
+                f"{scenario.name}: machines: their `kinds`, `slots` and `memory` differ in too many"
+                f" ways ({count:,}). Round them to fewer sizes."
+            )
+        fits = (slots >= rooms.slot_steps[:, None, None]) & (
+            rooms.memory >= rooms.memory_steps[:, None]
+        )
+        pool_of, pools = (
+            pool_of * (count // len(pools)),
+            (pools[:, None, None] & fits).reshape(count, -1),
+        )
     return Site(
         names=[name for each in groups for name in each.names],
-        slots=np.array([each.slots for each in groups], np.int64)[group],
+        slots=slots,
         speed=speed,
         bandwidth=bandwidth,
         boot=np.array([each.boot for each in groups])[group],
@@ -73,7 +116,33 @@ def draw_site(scenario: Scenario, kinds: Kinds, seed: int) -> Site:
         drops=scenario.placement.on_deadline == "drop",
         kinds=kinds,
         pool_of=pool_of,
-        pools=np.ascontiguousarray(pools[:, group]),
+        pools=np.ascontiguousarray(pools),
+        price=price if price.any() else None,
+        rooms=rooms,
+    )
+
+
+def _rooms(
+    scenario: Scenario, kinds: Kinds, group: NDArray[np.int64], speed: NDArray[Any]
+) -> Rooms:
+    machines, needs = scenario.machines, kinds.needs
+    speeds = [{label_key(kind): each for kind, each in m.speed_for.items()} for m in machines]
+    rows = {key: row for row, key in enumerate(sorted(set().union(*speeds)), 1)}
+    given = np.array([[np.nan] * len(speeds), *([each.get(key, np.nan) for each in speeds] for key in rows)])
+    memory = np.array([each.memory or np.inf for each in machines])[group]
+    slots = np.array([each.slots for each in machines], float)[group]
+    waiting = [np.inf if each.max_waiting is None else each.max_waiting for each in machines]
+    return Rooms(
+        memory=memory,
+        max_waiting=np.array(waiting, float)[group],
+        is_shared=np.array([each.discipline == "shared" for each in machines])[group],
+        stretches=np.ascontiguousarray(np.nan_to_num(speed / given[:, group], nan=1.0)),
+        stretch_of=np.array([rows.get(label_key(name), 0) for name in kinds.names]),
+        max_passed_over=scenario.placement.max_passed_over,
+        sizes=needs.sizes if needs else np.zeros(0),
+        loads=np.array([each.mean if each else np.nan for each in needs.loads] if needs else []),
+        slot_steps=np.unique(slots) if needs and "slots" in needs.of_kinds else np.ones(1),
+        memory_steps=np.unique(memory) if needs else np.zeros(1),
     )
 
 
@@ -83,9 +152,13 @@ def as_declared(figure: Steps | Distribution) -> Distribution:
 
 def idle_machine_notes(scenario: Scenario, kinds: Kinds) -> list[str]:
     """Point out kinds that machines wait for in vain: most often, a misspelling."""
-    named = {label_key(kind): kind for each in scenario.machines for kind in each.kinds or ()}
+    named = {
+        label_key(kind): kind
+        for each in scenario.machines
+        for kind in (*(each.kinds or ()), *each.speed_for)
+    }
     absent = [named[key] for key in sorted(named.keys() - set(map(label_key, kinds.names)))]
-    return [f"Machines take the kinds {listed(absent)}, which no task has."] if absent else []
+    return [f"Machines name the kinds {listed(absent)}, which no task has."] if absent else []
 
 
 def _pools(scenario: Scenario, kinds: Kinds) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

@@ -21,7 +21,7 @@ from fogline.units import number, span, written
 _TIMES = ("arrival", "runtime", "end")
 
 
-def load_workload(tasks: Tasks, has_devices: bool = False) -> Workload:
+def load_workload(tasks: Tasks, has_devices: bool = False, has_assets: bool = False) -> Workload:
     if tasks.file is None:
         kinds = Kinds.declared(tasks, [kind.name for kind in tasks.kinds] or [""])
         return Workload(tasks, kinds, tasks.count, notes=_unsized(kinds))
@@ -41,6 +41,9 @@ def load_workload(tasks: Tasks, has_devices: bool = False) -> Workload:
     devices: list[str] = []
     if has_devices and "device" in log.columns:
         trace["device"], devices = log.labels("device")
+    assets: list[str] = []
+    if "asset" in log.columns and (has_assets or "asset" in tasks.columns):
+        trace["asset"], assets = log.labels("asset")
     trace = _in_arrival_order(trace)
     origin, trace["arrival"] = origin + trace["arrival"][0], trace["arrival"] - trace["arrival"][0]
     excerpt = Excerpt.whole(*(trace[role] for role in ("arrival", "runtime") if role in trace))
@@ -58,7 +61,7 @@ def load_workload(tasks: Tasks, has_devices: bool = False) -> Workload:
     if absent := [kind.name for kind in tasks.kinds if label_key(kind.name) not in present]:
         notes.append(f"The kinds {listed(absent)} are declared, but the trace has {listed(names)}.")
     return Workload(
-        tasks, kinds, excerpt.rows, trace, notes, origin, devices, None, excerpt, [reading]
+        tasks, kinds, excerpt.rows, trace, notes, origin, devices, None, excerpt, [reading], assets
     )
 
 
@@ -78,7 +81,9 @@ def _numbers(log: Log, tasks: Tasks) -> tuple[Columns, float]:
     amounts += ["cycles_per_bit"] * has_cycles + ["result_size"] * ("result_size" in log.columns)
     log.need(instants + amounts)
     blanks = {
-        role: log.fill_blanks(role) for role in ("estimate", "deadline") if role in log.columns
+        role: log.fill_blanks(role)
+        for role in ("estimate", "deadline", *tasks.only_if_named)
+        if role in log.columns
     }
     optional = [role for role, blank in blanks.items() if not blank.all()]
     trace, origin = log.values(instants, amounts + optional)

@@ -41,11 +41,12 @@ class Truth:
     outages: Rows[OutageEvent] | None
     senders: Senders | None
     has_urgent: bool  # whether a task may be urgent
+    loads: NDArray[np.float64]  # the seconds that each asset takes
 
     @property
     def plans_uploads(self) -> bool:
         """Whether an upload's end is certain, and no news to a policy, from when it is sent."""
-        return not (self.site.drops or self.has_urgent or any(self.link_steps))
+        return not (self.site.drops or self.site.rooms or self.has_urgent or any(self.link_steps))
 
     @property
     def is_plain(self) -> bool:
@@ -70,20 +71,44 @@ def draw_truth(
     failures: Failures | None,
     seed: int,
     purpose: str = "judging",
+    has_rooms: bool = False,
 ) -> Truth:
     machines = [entry for entry in scenario.machines for _ in range(entry.how_many)]
     watts = [
         (m.idle_watts, m.idle_watts if m.busy_watts is None else m.busy_watts) for m in machines
     ]
     return Truth(
-        site=draw_site(scenario, workload.kinds, seed),
+        site=draw_site(scenario, workload.kinds, seed, has_rooms),
         link_steps=[_steps(each.bandwidth) for each in machines],
         speed_steps=[_steps(each.speed) for each in machines],
         watts=np.array(watts),
         outages=failures.events(seed, purpose) if failures else None,
         senders=_draw_senders(workload.sources, seed) if workload.sources else None,
         has_urgent=bool(workload.sources and workload.sources.alarms),
+        loads=_draw_loads(workload, seed),
     )
+
+
+def _draw_loads(workload: Workload, seed: int) -> NDArray[np.float64]:
+    """Where a trace has load times, an asset's own is their mean: what it takes with no task."""
+    needs, trace = workload.kinds.needs, workload.trace
+    if not (needs and needs.assets):
+        return np.zeros(0)
+    count = len(needs.assets)
+    loads = Mixture([each or Distribution() for each in needs.loads]).draw(
+        stream(seed, "loads"), np.arange(count)
+    )
+    if "load" in trace and "asset" in needs.of_kinds:
+        asset = trace["asset"] if "asset" in trace else needs.of_kinds["asset"][trace["kind"]]
+        is_given = (asset >= 0) & (trace["load"] >= 0)
+        asset, given = asset[is_given], trace["load"][is_given]
+        seen, is_declared = (
+            np.bincount(asset, minlength=count),
+            [each is not None for each in needs.loads],
+        )
+        others = np.where(is_declared, loads, given.mean() if len(given) else 0.0)
+        loads = np.where(seen, np.bincount(asset, given, count) / seen.clip(1), others)
+    return loads
 
 
 def _draw_senders(sources: Sources, seed: int) -> Senders:

@@ -29,6 +29,10 @@ class Batch(NamedTuple):
     result_size: NDArray[np.float64] = np.zeros(0)
     device: NDArray[np.int64] = np.zeros(0, np.int64)  # its row in the city, or -1 for none
     urgent: NDArray[np.bool_] = np.zeros(0, bool)  # whether that was in an emergency
+    asset: NDArray[np.int64] = np.zeros(0, np.int64)  # or -1 for none
+    slots: NDArray[np.int64] = np.zeros(0, np.int64)
+    memory: NDArray[np.float64] = np.zeros(0)
+    load: NDArray[np.float64] = np.zeros(0)  # if it has to load its asset; NaN for the asset's own
 
     @classmethod
     def empty(cls) -> Self:
@@ -49,6 +53,7 @@ class Workload:
     sources: Sources | None = None
     excerpt: Excerpt | None = None  # which of its file's tasks the trace has
     readings: list[str] = field(default_factory=list)  # what its file was read as
+    assets: list[str] = field(default_factory=list)  # that the trace names, before `with_needs`
 
     @property
     def span(self) -> float:
@@ -95,6 +100,8 @@ class Workload:
             if self.sources and self.sources.alarms:
                 soon = np.minimum(given["deadline"], self.sources.alarms.section.deadline)
                 given["deadline"] = np.where(given["urgent"], soon, given["deadline"])
+            for role, values in self.kinds.needs.of_kinds.items() if self.kinds.needs else ():
+                given[role] = given[role] if role in given else values[given["kind"]]
             yield Batch(**given)
 
     def whole(self, seed: int) -> Batch:

@@ -36,25 +36,35 @@ class _Sums(Struct):
 
 class Demand:
     def __init__(self, truth: Truth, warm_up: float = 0.0) -> None:
-        self._site = site = truth.site
+        site, rooms = truth.site, truth.site.rooms
+        # Here a pool is of the kinds that the same machines take, at the same speeds.
+        pairs = np.column_stack([site.pool_of, rooms.stretch_of if rooms else 0 * site.pool_of])
+        pairs, pool_of = np.unique(pairs, axis=0, return_inverse=True)
+        self._site = site = replace(site, pools=site.pools[pairs[:, 0]], pool_of=pool_of.ravel())
+        stretches = rooms.stretches[pairs[:, 1]] if rooms else np.ones(site.pools.shape)
+        power = site.pools * site.slots * site.speed
+        self._stretch = (power.sum(axis=1) / (power / stretches).sum(axis=1))[site.pool_of]
         self._senders, self._warm_up = truth.senders, warm_up
         self._kinds = np.zeros((3, len(site.pool_of)))  # tasks, sizes and run times in a sample
         bandwidth, speed = truth.at_best()
         fronts = [
             np.concatenate(
                 [
-                    _front(bandwidth, speed, np.flatnonzero(members & (site.latency == each)))
+                    _front(
+                        bandwidth, speed / stretch, np.flatnonzero(members & (site.latency == each))
+                    )
                     for each in set(site.latency[members].tolist())
                 ]
             )
-            for members in site.pools
+            for members, stretch in zip(site.pools, stretches, strict=True)
         ]
         ends, machines = np.cumsum(list(map(len, fronts))), np.concatenate(fronts)
         self._sums = _Sums(
             pool_of=site.pool_of,
             pools=rows(_Pool, len(fronts), first=[0, *ends[:-1]], last=ends),
             seconds_per_byte=8 / bandwidth[machines],
-            slowness=1 / speed[machines],
+            slowness=np.concatenate([s[front] for s, front in zip(stretches, fronts, strict=True)])
+            / speed[machines],
             latency=site.latency[machines],
         )
 
@@ -74,6 +84,15 @@ class Demand:
                 self._sums.pools["size"][:] -= np.bincount(
                     pools, batch.result_size, len(self._sums.pools)
                 )
+            if self._site.rooms:  # the load counts slot-seconds, at each kind's own speed
+                work = (
+                    batch.runtime
+                    * self._stretch[batch.kind]
+                    * (batch.slots if len(batch.slots) else 1)
+                )
+                pools, more = self._site.pool_of[batch.kind], work - batch.runtime
+                self._sums.pools["runtime"][:] += np.bincount(pools, more, len(self._sums.pools))
+                batch = batch._replace(runtime=work)
             if self._kinds[0].sum() < _SAMPLE:
                 for sums, weights in zip(
                     self._kinds, (None, batch.size, batch.runtime), strict=True
@@ -174,6 +193,8 @@ def check_backlog(truth: Truth, workload: Workload) -> None:
     if workload.count <= MAX_BACKLOG or truth.site.drops:
         return
     if truth.senders and truth.senders.speed.any():
+        return
+    if truth.site.rooms and np.isfinite(truth.site.rooms.max_waiting).any():
         return
     bandwidth, speed = truth.at_best()
     demand = Demand(replace(truth, site=replace(truth.site, bandwidth=bandwidth, speed=speed)))

@@ -12,6 +12,7 @@ import fogline.lending.policies.baselines  # isort: skip  (each registers its po
 import fogline.lending.policies.adaptive
 
 import fogline.placement.policies.heuristics  # isort: skip
+import fogline.placement.policies.affinity  # isort: skip
 import fogline.placement.policies.adaptive.policy  # noqa: F401
 from fogline.compiled.functions import Hook
 from fogline.errors import InputError, quote, suggest

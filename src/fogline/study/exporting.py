@@ -33,6 +33,9 @@ def tasks(
     if workload.sources:
         devices = pl.Series([*workload.sources.city.names, None])
         table = table.with_columns(device=devices.gather(table["device"]))
+    if workload.kinds.needs and "asset" in table.columns:
+        assets = pl.Series([*workload.kinds.needs.assets, None], dtype=pl.String)
+        table = table.with_columns(asset=assets.gather(table["asset"]))
     known = pl.col(pl.Float64).replace(np.inf, None).fill_nan(None)
     return table.with_columns(known, kind=pl.Series(workload.kinds.names).gather(table["kind"]))
 

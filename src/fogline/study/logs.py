@@ -23,7 +23,7 @@ def check_log_size(rows: int) -> None:
 
 
 def task_log(
-    outcome: Outcome, machines: list[str], kinds: list[str], devices: list[str]
+    outcome: Outcome, machines: list[str], kinds: list[str], devices: list[str], assets: list[str]
 ) -> pl.DataFrame:
     log = outcome.log
 
@@ -41,6 +41,8 @@ def task_log(
         "device": device,
         "outcome": named(OUTCOMES, "outcome"),
     }
+    if assets:
+        columns |= {"asset": named(assets, "asset"), "load": log["load"], "cold": log["is_cold"]}
     if devices:
         columns |= {"urgent": log["is_urgent"], "uploaded": log["uploaded"]}
     return pl.DataFrame(columns, nan_to_null=True)

@@ -11,7 +11,7 @@ import polars as pl
 
 from fogline.compiled.slices import Progress
 from fogline.compiled.structs import Struct
-from fogline.engine.meters import DISTRIBUTION, Outcome
+from fogline.engine.meters import DISTRIBUTION, Outcome, shares
 from fogline.engine.simulation import Plan, Simulation
 from fogline.learning.policy_file import Trained
 from fogline.own.binding import Binding
@@ -19,6 +19,7 @@ from fogline.own.compiling import REWARD_PLACEMENT
 from fogline.placement.fleet import new_fleet
 from fogline.placement.policies.adaptive.policy import POLICY as ADAPTIVE
 from fogline.placement.policies.adaptive.policy import new_adaptive, tuned_weights
+from fogline.placement.policies.affinity import FOR_ASSETS
 from fogline.placement.policies.base import HEURISTICS, Policy
 from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
 from fogline.results.figures import mean_by
@@ -81,8 +82,8 @@ class PlacementStudy(Study):
             )
         self.note(*self.workload.notes, *idle_machine_notes(self.scenario, self.workload.kinds))
 
-    def truth(self, seed: int, purpose: str = "judging") -> Truth:
-        return draw_truth(self.scenario, self.workload, self.failures, seed, purpose)
+    def truth(self, seed: int, purpose: str = "judging", has_rooms: bool = False) -> Truth:
+        return draw_truth(self.scenario, self.workload, self.failures, seed, purpose, has_rooms)
 
     def introduce(self, field: Sequence[Entrant], reward: Any = None) -> bool:
         binding, self._reward = Binding("The reward"), reward
@@ -101,6 +102,8 @@ class PlacementStudy(Study):
 
     def everyone(self) -> list[Entrant]:
         field, sources = super().everyone(), self.workload.sources
+        if not self.scenario.assets:
+            field = [each for each in field if each.policy not in FOR_ASSETS]
         if sources and not self.scenario.lends and sources.figure("speed").any():
             field += entrants(SIDES, ["placement"], offloads=True)["placement"]
         if len(self.machines) <= MAX_MACHINES:
@@ -215,7 +218,13 @@ class PlacementStudy(Study):
         sources, kinds = self.workload.sources, self.workload.kinds
         names = kinds.names, sources.city.names if sources else []
         logs = (
-            labelled(task_log(run.outcome, self.machines, *names), run.label, run.seed)
+            labelled(
+                task_log(
+                    run.outcome, self.machines, *names, kinds.needs.assets if kinds.needs else []
+                ),
+                run.label,
+                run.seed,
+            )
             for run in runs
         )
         firsts = [run.outcome.kinds for run in runs if run.label == runs[0].label]
@@ -223,12 +232,11 @@ class PlacementStudy(Study):
             "runs": pl.DataFrame(
                 [{"policy": r.label, "seed": r.seed, **r.outcome.figures} for r in runs]
             ),
-            "count": round(
-                np.mean([(each["finished"] + each["dropped"]).sum() for each in firsts])
-            ),
+            "count": round(np.mean([shares(each)["tasks"].sum() for each in firsts])),
             "machines": len(self.machines),
             "has_deadlines": kinds.have_deadlines,
             "drops": kinds.have_deadlines and self.settings.on_deadline == "drop",
+            "rejects": any(each.max_waiting is not None for each in self.scenario.machines),
             "groups": {
                 "kind": partial(
                     group_table, "kind", names[0], [(r.label, r.outcome.kinds) for r in runs]
@@ -256,7 +264,8 @@ class PlacementStudy(Study):
         rates: Any = None,
     ) -> Run:
         """`rates` is a lending run's log. A scenario that lends runs its half alone without one."""
-        truth, workload, binding = self.truth(seed), self.workload, Binding("The reward")
+        truth = self.truth(seed, has_rooms=bool(entrant.own and entrant.own.goes_next))
+        workload, binding = self.workload, Binding("The reward")
         state: Struct | None
         if entrant.own:
             (binding, policy, state), curve = self.bind(entrant, seed), None

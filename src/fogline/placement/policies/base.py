@@ -30,6 +30,7 @@ class Policy:
     placed: Hook | None = None
     finished: Hook | None = None
     uploaded: Hook | None = None
+    goes_next: Hook | None = None
 
     def bind(self, state: Struct | None) -> Hooks:
         """The caller keeps `state` alive for as long as the result is in use."""
@@ -38,6 +39,7 @@ class Policy:
             choose=self.choose.address if self.choose else 0,
             placed=self.placed.address if self.placed else 0,
             uploaded=self.uploaded.address if self.uploaded else 0,
+            goes_next=self.goes_next.address if self.goes_next else 0,
             finished=self.finished.address if self.finished else 0,
         )
 
@@ -76,8 +78,8 @@ def two_machines(fleet: Fleet, task: Task) -> tuple[int, int]:
 
 @helper
 def use(fleet: Fleet, machine: int) -> float:
-    """Tasks for each slot. From 1 up, no slot is free."""
-    return fleet.tasks[machine] / fleet.slots[machine]
+    """The slots that its tasks take, for each that it has. From 1 up, none is free."""
+    return fleet.claimed[machine] / fleet.slots[machine]
 
 
 @helper

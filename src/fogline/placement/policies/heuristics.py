@@ -10,6 +10,7 @@ from fogline.compiled.lanes import WIDE, block, least
 from fogline.compiled.structs import Floats, Ints, Struct
 from fogline.placement.fleet import BARRED, NONE, Fleet, Task, may_take
 from fogline.placement.forecast import is_stale, least_delay, predicted_delay, refresh, upload_time
+from fogline.placement.foresight import added_memory
 from fogline.placement.policies.base import (
     any_machine,
     heuristic,
@@ -50,15 +51,15 @@ def power_of_two(fleet: Fleet, task: Task) -> int:
 @heuristic()
 def least_connections(fleet: Fleet, task: Task) -> int:
     """HAProxy and nginx with weights: the least (tasks + 1) ÷ (slots × speed)."""
-    return _fewest_connections(fleet, task)
+    count_connections(fleet)
+    return lowest(fleet, task)
 
 
 @helper
-def _fewest_connections(fleet: Fleet, task: Task) -> int:
+def count_connections(fleet: Fleet) -> None:
     for machine in range(len(fleet.scores)):
         weight = fleet.slots[machine] * fleet.speed[machine]
         fleet.scores[machine] = (fleet.tasks[machine] + 1) / weight
-    return lowest(fleet, task)
 
 
 @heuristic()
@@ -66,15 +67,19 @@ def fastest_free(fleet: Fleet, task: Task) -> int:
     """The fastest machine with a free slot, then the best link; with none, `least-connections`."""
     best, lead = NONE, (0.0, 0.0)
     for machine in range(len(fleet.slots)):
-        merit = (fleet.speed[machine], fleet.bandwidth[machine])
-        if _has_room(fleet, machine, task) and merit > lead:
+        merit = (fleet.speed[machine] / fleet.stretch[machine], fleet.bandwidth[machine])
+        if has_room(fleet, machine, task) and merit > lead:
             best, lead = machine, merit
-    return best if best != NONE else _fewest_connections(fleet, task)
+    if best == NONE:
+        count_connections(fleet)
+    return lowest(fleet, task) if best == NONE else best
 
 
 @helper
-def _has_room(fleet: Fleet, machine: int, task: Task) -> bool:
-    return fleet.tasks[machine] < fleet.slots[machine] and may_take(fleet, machine, task)
+def has_room(fleet: Fleet, machine: int, task: Task) -> bool:
+    return fleet.claimed[machine] + task.slots <= fleet.slots[machine] and may_take(
+        fleet, machine, task
+    )
 
 
 # Kubernetes scores the nodes on which a pod fits in whole percent, with that pod counted in. Where
@@ -84,22 +89,38 @@ def _has_room(fleet: Fleet, machine: int, task: Task) -> bool:
 
 @heuristic()
 def least_allocated(fleet: Fleet, task: Task) -> int:
-    """Kubernetes: the machine that would have the greatest share of its slots left."""
-    for machine in range(len(fleet.scores)):
-        left = fleet.slots[machine] - fleet.tasks[machine] - 1
-        score = -np.floor(100 * left / fleet.slots[machine])
-        fleet.scores[machine] = score if left >= 0 else use(fleet, machine)
-    return lowest(fleet, task)
+    """Kubernetes: the machine that would have the greatest share of its slots and memory left."""
+    return _by_allocation(fleet, task, True)
 
 
 @heuristic()
 def most_allocated(fleet: Fleet, task: Task) -> int:
-    """Kubernetes: the machine that would have the greatest share of its slots taken."""
+    """Kubernetes: the machine that would have the greatest share of its slots and memory taken."""
+    return _by_allocation(fleet, task, False)
+
+
+@helper
+def _by_allocation(fleet: Fleet, task: Task, counts_left: bool) -> int:
     for machine in range(len(fleet.scores)):
-        taken = fleet.tasks[machine] + 1
-        score = -np.floor(100 * taken / fleet.slots[machine])
-        fleet.scores[machine] = score if taken <= fleet.slots[machine] else use(fleet, machine)
+        left = fleet.slots[machine] - fleet.claimed[machine] - task.slots
+        score = _percent(left, fleet.slots[machine], counts_left)
+        fleet.scores[machine] = -score if left >= 0 else use(fleet, machine) + 1e-9
+    for machine in range(len(fleet.scores) * fleet.has_rooms):
+        if fleet.scores[machine] <= 0 and fleet.memory[machine] < np.inf:
+            claimed = fleet.room.hosts[machine].claimed_memory + added_memory(
+                fleet.room, machine, task
+            )
+            spare = fleet.memory[machine] - claimed
+            both = np.floor(
+                (_percent(spare, fleet.memory[machine], counts_left) - fleet.scores[machine]) / 2
+            )
+            fleet.scores[machine] = -both if spare >= 0 else use(fleet, machine) + 1e-9
     return lowest(fleet, task)
+
+
+@helper
+def _percent(left: float, whole: float, counts_left: bool) -> float:
+    return np.floor(100 * (left if counts_left else whole - left) / whole)
 
 
 class Order(Struct):
@@ -116,7 +137,7 @@ def hybrid(fleet: Fleet, task: Task, order: Order) -> int:
     for machine in range(len(scores)):
         used = use(fleet, machine)
         scores[machine] = used if used >= 0.5 else 0.0
-        free += _has_room(fleet, machine, task)
+        free += has_room(fleet, machine, task)
     if not free:
         return lowest(fleet, task)
     skip = below(fleet.chance, min(max(len(scores) // 5, 1), free))
@@ -174,10 +195,10 @@ class Links(Struct):
 
     @classmethod
     def of(cls, site: Site) -> "Links":
-        only_links_differ = not site.boot.any() and not np.ptp(site.speed)
+        only_links_differ = not (site.boot.any() or site.rooms) and not np.ptp(site.speed)
         return cls(
             fastest_first=np.argsort(-site.bandwidth, kind="stable"),
-            least_slowness=1 / site.speed.max(),
+            least_slowness=0.0 if site.rooms else 1 / site.speed.max(),
             few=len(site.names) // 4 if only_links_differ else -1,
         )
 

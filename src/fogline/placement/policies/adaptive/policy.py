@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fogline.compiled.functions import Hook, helper
+from fogline.compiled.functions import Hook, call, helper
 from fogline.compiled.lanes import WIDE, block, least
 from fogline.compiled.structs import Floats, Struct
 from fogline.learning.policy_file import Trained
@@ -21,8 +21,9 @@ from fogline.placement.estimates import (
     note_upload,
     uncertainty,
 )
-from fogline.placement.fleet import BARRED, DROPPED, FINISHED, NONE, Fleet, Task
+from fogline.placement.fleet import BARRED, FINISHED, LOST, NONE, Fleet, Task
 from fogline.placement.forecast import expected_end, refresh
+from fogline.placement.policies.adaptive import assets
 from fogline.placement.policies.adaptive.score import Scorer, Weights, new_scorer, prepare, score
 from fogline.placement.policies.adaptive.shortlist import (
     Shortlist,
@@ -44,6 +45,8 @@ class Adaptive(Struct):
     scorer: Scorer
     estimates: Estimates
     shortlist: Shortlist
+    keeper: assets.Keeper
+    on_assets: int  # the address of its hook, or 0 where there are none
     scans_all: bool
     target: float  # a delay, or 0
     share_over: float  # of tasks that may pass it; 0 if it is a target for the mean
@@ -62,11 +65,14 @@ def shipped_weights() -> Floats:
 def new_adaptive(site: Site, settings: Placement, weights: Floats | None = None) -> Adaptive:
     weights, target = shipped_weights() if weights is None else weights, settings.target
     price = max(price_of(settings.beta), _LEAST_PRICE) if target else price_of(settings.beta)
+    keeper = assets.new_keeper(site)
     return Adaptive(
-        scorer=new_scorer(site, weights, price, settings.idle_timeout),
+        scorer=new_scorer(site, weights, price, settings.idle_timeout, keeper.costs),
+        keeper=keeper,
+        on_assets=assets.HOOK.address if len(keeper.demands) else 0,
         estimates=new_estimates(site),
         shortlist=new_shortlist(site),
-        scans_all=len(site.names) <= settings.full_scan_up_to,
+        scans_all=len(site.names) <= settings.full_scan_up_to or bool(site.rooms),
         target=target.seconds if target else 0.0,
         share_over=target.share_over if target else 0.0,
     )
@@ -81,6 +87,7 @@ def choose(fleet: Fleet, task: Task, adaptive: Adaptive) -> int:
     task.estimate = estimate(estimates, task)
     hope(estimates, fleet)
     prepare(scorer, fleet, uncertainty(estimates), estimates.work)
+    _tell_keeper(adaptive, fleet, task, assets.BEFORE_CHOICE)
     if not adaptive.scans_all:
         draw_up(shortlist, fleet, task)
     best, checked = NONE, NONE
@@ -107,12 +114,18 @@ def placed(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
     scorer, machine = adaptive.scorer, task.machine
     _count_tasks(adaptive, fleet, machine)
     # A queued task's end is not on record, but it is no earlier than this.
-    end = fleet.due[task.slot] if task.slot != NONE else expected_end(fleet, task, fleet.now)
+    seated = (
+        fleet.slot_free[machine]
+        if fleet.has_rooms and not fleet.room.hosts[machine].is_full
+        else fleet.now
+    )
+    end = fleet.due[task.slot] if task.slot != NONE else expected_end(fleet, task, seated)
     scorer.busy_until[machine] = max(scorer.busy_until[machine], _planned_until(fleet, task, end))
     scorer.heat[machine] += 0.05 * ((scorer.use[machine] >= 1) - scorer.heat[machine])
     scorer.service += max(1 / fleet.placed, 0.002) * (task.upload + task.run - scorer.service)
     if not adaptive.scans_all:
         note_recent(adaptive.shortlist, fleet, machine)
+    _tell_keeper(adaptive, fleet, task, assets.AFTER_CHOICE)
 
 
 def uploaded(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
@@ -129,8 +142,15 @@ def finished(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
         scorer.busy_until[machine] = until
     if task.outcome == FINISHED:
         note_run(adaptive.estimates, fleet, task)
-    if adaptive.target and (task.outcome == FINISHED or task.outcome == DROPPED):
+    if adaptive.target and (task.outcome != LOST):
         _steer(adaptive, fleet, task)
+    _tell_keeper(adaptive, fleet, task, assets.AFTER_END)
+
+
+@helper
+def _tell_keeper(adaptive: Adaptive, fleet: Fleet, task: Task, what: int) -> None:
+    if adaptive.on_assets:
+        call(adaptive.on_assets, (fleet, task, adaptive.keeper, what))
 
 
 @helper
@@ -143,7 +163,7 @@ def _planned_until(fleet: Fleet, task: Task, end: float) -> float:
 
 @helper
 def _count_tasks(adaptive: Adaptive, fleet: Fleet, machine: int) -> None:
-    adaptive.scorer.use[machine] = fleet.tasks[machine] / fleet.slots[machine]
+    adaptive.scorer.use[machine] = fleet.claimed[machine] / fleet.slots[machine]
     if fleet.tasks[machine] >= fleet.slots[machine]:
         first, rate = fleet.machines[machine].first_slot, 0.0
         for slot in range(first, first + fleet.slots[machine]):
@@ -179,4 +199,5 @@ POLICY = HEURISTICS["adaptive"] = Policy(
     placed=Hook(placed),
     finished=Hook(finished),
     uploaded=Hook(uploaded),
+    goes_next=Hook(assets.goes_next),
 )

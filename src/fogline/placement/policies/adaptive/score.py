@@ -57,10 +57,13 @@ class Scorer(Struct):
         Floats  # if it is full, the harmonic mean of the time that its running tasks have left
     )
     busy_until: Floats  # when its last task ended or is expected to; infinity if it is always on
-    costs: Floats  # 0 if it is always on, and else 1
+    costs: Floats  # 0 if it is always on, and else its price against the mean
+    later: Floats  # what the task's asset there would cost later tasks, or gain them
 
 
-def new_scorer(site: Site, weights: Floats, price: float, idle_timeout: float) -> Scorer:
+def new_scorer(
+    site: Site, weights: Floats, price: float, idle_timeout: float, later: Floats
+) -> Scorer:
     count, always_on = len(site.names), np.isinf(site.idle_timeout)
     names = Weights.dtype.names or ()
     return Scorer(
@@ -73,7 +76,10 @@ def new_scorer(site: Site, weights: Floats, price: float, idle_timeout: float) -
         heat=padded(np.zeros(count)),
         turnover=padded(np.zeros(count)),
         busy_until=padded(np.full(count, -np.inf)),
-        costs=padded(1.0 - always_on),
+        costs=padded(
+            (1.0 - always_on) * (1.0 if site.price is None else site.price / site.price.mean())
+        ),
+        later=later,
     )
 
 
@@ -125,9 +131,9 @@ def score(scorer: Scorer, fleet: Fleet, machine: Any, task: Task) -> Any:
         awake + max(1.0 - use, 0.0) * terms.company + pick(is_awake, 0.0, use * 0.0 + terms.waking)
     )
     total = delay + later + max(awake, 0.0) * scorer.costs[machine]
-    if fleet.replies:
+    if not fleet.is_simple:
         reply = reply_time(fleet, machine, task)
-        total, end = total + reply, end + reply
+        total, end = max(total + reply + scorer.later[machine], total * 1e-3), end + reply
     if task.deadline < np.inf:
         # Where run times are uncertain, it aims to be early by as much as they may be out.
         margin = (end - now + queue) * (1 + terms.doubt)

@@ -1,0 +1,127 @@
+"""Processor sharing: all of a machine's tasks run at once, each at speed × min(1, slots ÷ those asked for).
+
+All get work done at one pace, so a machine keeps one sum of that, and each task the value of the sum
+at which it will end. These are in a pairing heap, so a task's cost hardly grows with their number.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fogline.compiled.agenda import Agenda, next_event, next_time, schedule, standing
+from fogline.compiled.functions import Hook, helper, pick, routine
+from fogline.compiled.queues import NONE
+from fogline.compiled.structs import Floats, Ints, Row, Rows, Small, Struct, rows
+from fogline.models.base import FIRE, START, Claims, Model
+from fogline.scenario.drift import Drift, amount_between, new_drift, seconds_for
+from fogline.scenario.steps import Steps
+
+
+class Share(Row):
+    ends_at: float  # its machine's `done`
+    child: Small
+    next: Small  # its sibling
+    previous: Small  # its other sibling or, for a first child, its parent
+    slots: Small
+
+
+class _Processor(Row):
+    speed: float  # if it is steady
+    done: float  # the work that a task would have got done, had it been there since the machine was idle
+    since: float  # up to when that is counted
+    slots: int
+    asked: int
+    root: Small  # the task that ends first
+    profile: Small  # in the drift
+
+
+class Sharing(Struct):
+    claims: Claims  # a claim's amount is its run time at speed 1
+    shares: Rows[Share]
+    processors: Rows[_Processor]
+    drift: Drift
+    agenda: Agenda  # event n is the next end on machine n
+
+
+def new_sharing(
+    claims: Claims, slots: Ints, speed: Floats, steps: Sequence[Steps | None]
+) -> Sharing:
+    drift, profile = new_drift(steps)
+    return Sharing(
+        claims=claims,
+        shares=rows(Share, 0),
+        processors=rows(
+            _Processor, len(slots), slots=slots, speed=speed, root=NONE, profile=profile
+        ),
+        drift=drift,
+        agenda=standing(len(slots)),
+    )
+
+
+def _handle(model: Model, sharing: Sharing, what: int, now: float, ticket: int) -> int:
+    claims, shares, drift = sharing.claims.rows, sharing.shares, sharing.drift
+    machine = next_event(sharing.agenda) if what == FIRE else claims[ticket].resource
+    own = sharing.processors[machine]
+    whole = amount_between(drift, own.profile, own.speed, own.since, now)
+    own.done, own.since = (own.done + whole / _crowding(own)) * (own.asked > 0), now
+    if what == START:
+        share = shares[ticket]
+        share.ends_at, share.child, share.slots = (
+            own.done + claims[ticket].amount,
+            NONE,
+            claims[ticket].slots,
+        )
+        own.root, own.asked = _meld(shares, own.root, ticket), own.asked + share.slots
+    else:
+        ticket = own.root if what == FIRE else ticket
+        own.root, own.asked = _without(shares, own.root, ticket), own.asked - shares[ticket].slots
+    end = np.inf
+    if own.root != NONE:
+        left = max(shares[own.root].ends_at - own.done, 0.0) * _crowding(own)
+        end = now + seconds_for(drift, own.profile, own.speed, now, left)
+    schedule(sharing.agenda, machine, end)
+    model.next_time = next_time(sharing.agenda)
+    return ticket
+
+
+@helper
+def _crowding(processor: _Processor) -> float:
+    return max(processor.asked / processor.slots, 1.0)
+
+
+@helper
+def _meld(shares: Rows[Share], one: int, other: int) -> int:
+    """Join two heaps, and give the root."""
+    if one == NONE or other == NONE:
+        return max(one, other)
+    root = pick(shares[other].ends_at < shares[one].ends_at, other, one)
+    child, sibling = one + other - root, shares[root].child
+    shares[pick(sibling == NONE, child, sibling)].previous = child
+    shares[child].next, shares[child].previous, shares[root].child = sibling, root, child
+    return root
+
+
+@routine
+def _without(shares: Rows[Share], root: int, ticket: int) -> int:
+    share, pairs = shares[ticket], NONE
+    if ticket != root:
+        if shares[share.previous].child == ticket:
+            shares[share.previous].child = share.next
+        else:
+            shares[share.previous].next = share.next
+        if share.next != NONE:
+            shares[share.next].previous = share.previous
+    one = share.child
+    while one != NONE:
+        other = shares[one].next
+        rest = NONE if other == NONE else shares[other].next
+        pair = _meld(shares, one, other)
+        shares[pair].next, pairs, one = pairs, pair, rest
+    root = NONE if ticket == root else root
+    while pairs != NONE:
+        pair, pairs = pairs, shares[pairs].next
+        root = _meld(shares, root, pair)
+    return root
+
+
+HOOK = Hook(_handle)
