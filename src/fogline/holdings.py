@@ -20,6 +20,7 @@ class Copy(Row):
     previous: Small
     mark: Small  # scratch space
     is_held: bool  # loaded, or being loaded
+    is_unused: bool  # it was loaded ahead, and no task has started with it
     is_new: bool  # no task has finished with it yet
 
 
@@ -36,7 +37,7 @@ class Memory(Row):
 
 class Holdings(Struct):
     sizes: Floats  # for each asset
-    counts: Ints  # of the machines that hold it
+    changes: Ints  # how often it has been loaded or evicted anywhere
     memories: Rows[Memory]
     copies: Rows[Copy]  # asset by asset, with one for each machine
 
@@ -44,7 +45,7 @@ class Holdings(Struct):
 def new_holdings(capacities: Floats, sizes: Floats) -> Holdings:
     return Holdings(
         sizes=sizes,
-        counts=np.zeros(len(sizes), np.int64),
+        changes=np.zeros(len(sizes), np.int64),
         memories=rows(Memory, len(capacities), capacity=capacities, **EMPTY),
         copies=rows(Copy, len(sizes) * len(capacities)),
     )
@@ -91,7 +92,7 @@ def take(holdings: Holdings, machine: int, asset: int, own: float, now: float) -
         if is_missing:
             copy.is_held, copy.is_new, copy.since = True, True, now
             memory.used += holdings.sizes[asset]
-            holdings.counts[asset] += 1
+            holdings.changes[asset] += 1
         elif not copy.users:
             remove(holdings.copies, memory, number_of(holdings, machine, asset))
             memory.idle -= holdings.sizes[asset]
@@ -141,6 +142,6 @@ def _evict(holdings: Holdings, memory: Memory, number: int) -> None:
     asset = asset_of(holdings, number)
     remove(holdings.copies, memory, number)
     holdings.copies[number].is_held = False
-    holdings.counts[asset] -= 1
+    holdings.changes[asset] += 1
     memory.used -= holdings.sizes[asset]
     memory.idle -= holdings.sizes[asset]

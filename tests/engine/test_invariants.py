@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +13,15 @@ from fogline.study.placement import PlacementStudy
 
 STEPS = [{"at": at, "rate": f"{rate} Mbit/s"} for at, rate in ((0, 30), (4, 0), (6, 3), (15, 20))]
 SPEEDS = [{"at": 0, "speed": 2}, {"at": 5, "speed": 0.3}, {"at": 12, "speed": 1}]
-RULES = ["random", "least-connections", "earliest-finish", "peak-ewma", "adaptive"]
+RULES = [
+    "random",
+    "least-connections",
+    "earliest-finish",
+    "warm-first",
+    "bounded-hash",
+    "adaptive",
+    "adaptive",
+]
 
 
 def table(required=None, **optional):
@@ -54,6 +61,19 @@ def scenarios(draw):
         each["name"] = f"m{number}"
     if draw(st.booleans()):
         document["outages"] = {"every": 8, "lasts": 3, "detection": draw(st.sampled_from([0, 1]))}
+    if draw(st.booleans()):
+        machine = table(
+            memory=["5 GB", "8 GB"],
+            discipline=["shared"],
+            max_waiting=[0, 2],
+            speed_for=[{"k0": 3}],
+        )
+        for each in document["machines"]:
+            each |= draw(machine)
+        document["machines"][0] |= {"slots": 2, "memory": "8 GB"}
+        kind = table(asset=["x", "y", "z"], memory=["1 GB", "2 GB"], slots=[2])
+        document["tasks"]["kinds"] = [draw(kind) | {"name": f"k{n}"} for n in range(4)]
+        document["assets"] = [{"match": "*", "memory": "3 GB", "load": {"exponential": 1}}]
     device = table({"sends": [1, "0.5/s"]}, speed=[0.7], bandwidth=["20 Mbit/s", STEPS])
     policy, shape = draw(st.sampled_from(RULES)), draw(st.sampled_from(["star", "own", "lent"]))
     if shape != "star":
@@ -76,7 +96,7 @@ def played(document, policy, seed, is_checked):
     return half
 
 
-@settings(max_examples=150)
+@settings(max_examples=int(__import__("os").environ.get("N", 200)))
 @given(scenarios(), st.integers(0, 1000))
 def test_the_rules_hold_after_every_event(case, seed):
     checked, free = played(*case, seed, True), played(*case, seed, False)
@@ -86,13 +106,13 @@ def test_the_rules_hold_after_every_event(case, seed):
     done = log.filter(outcome="finished")
     assert (done["arrival"] <= done["start"]).all() and (done["start"] <= done["finish"]).all()
     assert figures["finished"] == pytest.approx(len(done) / len(log))
-    assert figures["finished"] + figures["dropped"] == pytest.approx(1)
+    assert figures["finished"] + figures["dropped"] + figures["rejected"] == pytest.approx(1)
     if len(done):
         assert figures["mean_delay"] == pytest.approx(done["delay"].mean())
     if (deadline := case[0]["tasks"].get("deadline")) and checked.drops:
         assert (done["delay"] <= deadline + 1e-9).all()
     elif not checked.drops:
-        assert log.filter(pl.col("outcome") != "finished").is_empty()
+        assert log.filter(outcome="dropped").is_empty()
 
 
 @pytest.mark.parametrize(

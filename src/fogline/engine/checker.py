@@ -103,7 +103,6 @@ def _rules_of_rooms(world: World, memories: Any, placed: list[int]) -> Iterator[
     fleet, holdings, machines = world.fleet, memories.holdings, len(world.hosts)
     tasks, stage = np.asarray(fleet.tickets), np.asarray(world.progress)["stage"]
     copies, sizes = np.asarray(holdings.copies).reshape(-1, machines), np.append(holdings.sizes, 0)
-    yield "copies are counted", (copies["is_held"].sum(axis=1) == holdings.counts).all()
     for machine, (door, memory) in enumerate(zip(memories.doors, holdings.memories, strict=True)):
         here = np.array([t for t in placed if tasks["machine"][t] == machine], np.int64)
         known = _queued(

@@ -73,7 +73,10 @@ def has_room(memories: Memories, machine: int, ticket: int) -> bool:
 
 @helper
 def let_in(memories: Memories, machine: int, ticket: int, now: float) -> tuple[float, bool]:
-    """For a task that has room. Gives when its asset is loaded, and whether it began that load."""
+    """For a task that has room. Gives when its asset is loaded, and whether its start is cold.
+
+    So it is if it begins a load, or is the first to wait for one that was begun ahead.
+    """
     door, need, passed = (
         memories.doors[machine],
         memories.needs[ticket],
@@ -91,6 +94,8 @@ def let_in(memories: Memories, machine: int, ticket: int, now: float) -> tuple[f
     copy = number_of(memories.holdings, machine, need.asset)
     if is_cold:
         memories.ready_at[copy] = now + need.load
+    is_cold |= memories.holdings.copies[copy].is_unused and memories.ready_at[copy] > now
+    memories.holdings.copies[copy].is_unused = False
     return max(memories.ready_at[copy], now), is_cold
 
 
@@ -118,7 +123,7 @@ def load_ahead(memories: Memories, machine: int, asset: int, start: float, secon
     holdings, copy = memories.holdings, number_of(memories.holdings, machine, asset)
     if not holdings.copies[copy].is_held:
         can_spare(holdings, machine, holdings.sizes[asset], True)
-        memories.ready_at[copy] = start + seconds
+        memories.ready_at[copy], holdings.copies[copy].is_unused = start + seconds, True
     take(holdings, machine, asset, 0.0, start)
     give_back(holdings, machine, asset, 0.0)
     return memories.ready_at[copy]

@@ -115,7 +115,9 @@ def _check_fit(
     for at in np.flatnonzero(~fits & is_taken[kind])[:1]:
         which = f"the kind {quote(names[kind[at]])}"
         if trace:
-            which = f"task {at:,} (counted from 0 in the order of arrival, and of {which})"
+            which = f"task {at:,} (from 0, in the order of arrival)" + f", of {which}," * bool(
+                names[kind[at]]
+            )
         wanted = [f"{slots[at]:,} slots"] * int(slots[at] > 1)
         wanted += [f"{written(memory[at], ('B', 'kB', 'MB', 'GB'))} of memory"] * int(
             memory[at] > 0

@@ -128,7 +128,9 @@ def _rooms(
     machines, needs = scenario.machines, kinds.needs
     speeds = [{label_key(kind): each for kind, each in m.speed_for.items()} for m in machines]
     rows = {key: row for row, key in enumerate(sorted(set().union(*speeds)), 1)}
-    given = np.array([[np.nan] * len(speeds), *([each.get(key, np.nan) for each in speeds] for key in rows)])
+    given = np.array(
+        [[np.nan] * len(speeds), *([each.get(key, np.nan) for each in speeds] for key in rows)]
+    )
     memory = np.array([each.memory or np.inf for each in machines])[group]
     slots = np.array([each.slots for each in machines], float)[group]
     waiting = [np.inf if each.max_waiting is None else each.max_waiting for each in machines]

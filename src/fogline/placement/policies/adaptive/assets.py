@@ -1,7 +1,7 @@
 """How `adaptive` treats assets: what a copy is worth to later tasks, and when to load one ahead.
 
-A copy is worth the load that it spares the next task of its asset, times the chance that such a task
-comes soon and finds every other copy busy. An eviction costs that, and a new copy earns it.
+A copy is worth the time that it spares the next task of its asset, times the chance that such a task
+comes soon and finds the other copies busy. An eviction costs that, and a new copy earns it.
 """
 
 import math
@@ -10,133 +10,191 @@ import numpy as np
 
 from fogline.compiled.functions import Hook, helper, routine
 from fogline.compiled.lanes import padded
-from fogline.compiled.structs import Floats, Row, Rows, Struct, rows
+from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, rows
 from fogline.holdings import asset_of, can_spare, copy_on
 from fogline.placement.estimates import expected_load
-from fogline.placement.fleet import FINISHED, NONE, Fleet, Task, may_take
+from fogline.placement.fleet import BARRED, FINISHED, NONE, Fleet, Task
 from fogline.placement.forecast import PLANNED, is_awake, start_time
 from fogline.placement.foresight import holds, wish
 from fogline.scenario.site import Site
 
 BEFORE_CHOICE, AFTER_CHOICE, AFTER_END = range(3)
+_VICTIMS = 3  # it evicts the least valuable of so many of the least recently used
+_RECENT = 6  # the latest distinct assets, which it considers loading ahead
 
 
 class _Demand(Row):
-    """Fading counts of an asset's tasks. Real ones come in sessions, so one fades fast."""
+    """Fading counts of an asset's tasks. Real ones come in sessions, so one count fades fast."""
 
     lately: float
     overall: float
     at: float
-    work: float  # its latest task's expected run time at speed 1
+    work: float  # the fading mean of its tasks' expected run times, at speed 1
+    pool: int  # its latest task's
+    copies: float  # each counts by the share of a load that it spares
+    changes: int  # as the holdings had them, when that was summed
 
 
 class Keeper(Struct):
     demands: Rows[_Demand]
     costs: Floats  # for each machine: what the task's load there would cost later tasks
+    recent: Ints
     fastest: float
-    turn: float = 0.0  # a typical task's load and run. The spans below count in these
+    price: float = 0.0  # as the scorer's
+    turn: float = 0.0  # a typical task's load and run. The next three count in these
+    busy: float = 0.0  # the fading share of the fleet's power that tasks find taken
     lately: float = 3.0
     overall: float = 30.0
     soon: float = 5.0
+    crowding: float = 1.0  # how much busier than the fleet a machine that holds an asset is
     weight: float = 1.0  # of later tasks' seconds, against this one's
     margin: float = 0.1  # the share of its load that a copy must gain, to be made ahead of need
+    waking: float = 0.3  # and how much more, if that wakes a machine
+    blocking: float = (
+        0.0  # what a second of loading in a slot costs others, for each share that is busy
+    )
 
 
 def new_keeper(site: Site) -> Keeper:
-    assets = len(site.rooms.sizes) if site.rooms else 0
     return Keeper(
-        demands=rows(_Demand, assets),
+        demands=rows(_Demand, len(site.rooms.sizes) if site.rooms else 0),
         costs=padded(np.zeros(len(site.names))),
+        recent=np.full(_RECENT, NONE),
         fastest=site.speed.max(),
     )
 
 
 def _handle(fleet: Fleet, task: Task, keeper: Keeper, what: int) -> int:
     if what == BEFORE_CHOICE:
-        _price_loads(fleet, task, keeper)
+        keeper.costs[: len(fleet.slots)] = 0.0
+        if task.asset != NONE:
+            _price_loads(fleet, task, keeper)
     elif what == AFTER_CHOICE and task.asset != NONE:
-        wish(fleet.room, task.machine, task.asset)
-        _copy_if_busy(fleet, task, keeper)
+        _load(fleet, keeper, task.machine, task.asset)
+        _copy_elsewhere(fleet, task, keeper)
     elif what == AFTER_END and task.outcome == FINISHED:
-        _load_for_waiters(fleet, task.machine)
+        _refill(fleet, keeper, task.machine)
     return 0
 
 
 @helper
 def _price_loads(fleet: Fleet, task: Task, keeper: Keeper) -> None:
-    holdings, asset = fleet.room.holdings, task.asset
+    holdings, asset, taken, power = fleet.room.holdings, task.asset, 0.0, 0.0
     for machine in range(len(fleet.slots)):
-        keeper.costs[machine] = 0.0
-    if asset == NONE:
-        return
+        taken += min(fleet.claimed[machine], fleet.slots[machine]) * fleet.speed[machine]
+        power += fleet.slots[machine] * fleet.speed[machine]
     turn = expected_load(fleet.room, asset) + task.estimate / keeper.fastest
     keeper.turn += max(1 / (fleet.placed + 1), 0.01) * (turn - keeper.turn)
-    demand = keeper.demands[asset]
-    _fade(keeper, demand, fleet.now)
-    demand.work = task.estimate
-    need = _chance_of_need(fleet, keeper, asset, holdings.counts[asset])
+    keeper.busy += 0.1 * (taken / power - keeper.busy)
+    demand = _faded(fleet, keeper, asset)
+    demand.lately, demand.overall, demand.pool = demand.lately + 1, demand.overall + 1, task.pool
+    demand.work += (task.estimate - demand.work) / demand.overall
+    moved = asset
+    for at in range(_RECENT):
+        keeper.recent[at], moved = moved, keeper.recent[at]
+        if moved == asset:
+            break
+    need = _chance_of_need(fleet, keeper, asset, 0.0)
     for machine in range(len(fleet.slots)):
         if fleet.load[machine] and not copy_on(holdings, machine, asset).is_held:
-            gain = need * _saving(fleet, keeper, machine, asset) - _loss(
-                fleet, keeper, machine, asset
+            gain = (
+                need * _saving(fleet, keeper, machine, asset)
+                - _victim(fleet, keeper, machine, asset)[1]
             )
-            keeper.costs[machine] = -keeper.weight * gain
             if fleet.tasks[machine] and can_spare(holdings, machine, holdings.sizes[asset], False):
                 wait = start_time(fleet, machine, task) - fleet.now  # during which it will load
                 fleet.load[machine] = max(fleet.load[machine] - wait, 0.0)
-    demand.lately, demand.overall = demand.lately + 1, demand.overall + 1
+            blocked = fleet.load[machine] * fleet.speed[machine] / keeper.fastest * keeper.busy
+            keeper.costs[machine] = keeper.blocking * blocked - keeper.weight * gain
 
 
 @helper
-def _copy_if_busy(fleet: Fleet, task: Task, keeper: Keeper) -> None:
-    """Load the task's asset on one more machine, of those that are awake, if that is worth it."""
-    holdings, asset = fleet.room.holdings, task.asset
-    copies = holdings.counts[asset] + (not holds(fleet, task.machine, asset))
-    need = _chance_of_need(fleet, keeper, asset, copies)
-    best, most = NONE, keeper.margin * expected_load(fleet.room, asset)
+def _copy_elsewhere(fleet: Fleet, task: Task, keeper: Keeper) -> None:
+    """Load a task's asset on one more machine, if that is worth it."""
+    asset, best, most = task.asset, NONE, 0.0
+    coming = (
+        0.0 if holds(fleet, task.machine, asset) else _merit(fleet, keeper, task.machine, asset)
+    )
+    need = _chance_of_need(fleet, keeper, asset, coming)
     for machine in range(len(fleet.slots)):
-        gain = need * _saving(fleet, keeper, machine, asset)
-        is_other = machine != task.machine and not holds(fleet, machine, asset)
-        if gain > most and is_other and is_awake(fleet, machine) and may_take(fleet, machine, task):
-            gain -= _loss(fleet, keeper, machine, asset)
-            if gain > most and can_spare(holdings, machine, holdings.sizes[asset], False):
-                best, most = machine, gain
+        if machine != task.machine:
+            gain = _gain(fleet, keeper, machine, asset, need, most)
+            best, most = (machine, gain) if gain > most else (best, most)
     if best != NONE:
-        wish(fleet.room, best, asset)
+        _load(fleet, keeper, best, asset)
 
 
 @helper
-def _load_for_waiters(fleet: Fleet, machine: int) -> None:
-    """The memory that a task has left can load the asset of one that waits, while another runs."""
-    ticket = fleet.room.unstarted[machine].head
+def _refill(fleet: Fleet, keeper: Keeper, machine: int) -> None:
+    """A task has left some memory: for the assets of those that wait, or else for one in demand."""
+    ticket, best, most = fleet.room.unstarted[machine].head, NONE, 0.0
     for _ in range(PLANNED):
-        if ticket == NONE:
-            return
-        asset = fleet.tickets[ticket].asset
-        if asset != NONE and not holds(fleet, machine, asset):
-            wish(fleet.room, machine, asset)
-        ticket = fleet.room.stays[ticket].next
+        if ticket != NONE:
+            asset, ticket = fleet.tickets[ticket].asset, fleet.room.stays[ticket].next
+            if asset != NONE and not holds(fleet, machine, asset):
+                wish(fleet.room, machine, asset)
+    for asset in keeper.recent:
+        if asset != NONE and not (fleet.room.wish_count or holds(fleet, machine, asset)):
+            gain = _gain(
+                fleet, keeper, machine, asset, _chance_of_need(fleet, keeper, asset, 0.0), most
+            )
+            best, most = (asset, gain) if gain > most else (best, most)
+    if best != NONE:
+        _load(fleet, keeper, machine, best)
+
+
+@helper
+def _gain(
+    fleet: Fleet, keeper: Keeper, machine: int, asset: int, need: float, least: float
+) -> float:
+    """What a copy that no task has asked for is worth, or 0 if that cannot be more than `least`."""
+    holdings, load = fleet.room.holdings, expected_load(fleet.room, asset)
+    gain = need * _saving(fleet, keeper, machine, asset) - keeper.margin * load
+    if not is_awake(fleet, machine):
+        gain -= keeper.waking * load + keeper.price * (load + fleet.machines[machine].idle_timeout)
+    is_barred = fleet.pools[keeper.demands[asset].pool, machine] == BARRED
+    if gain <= least or is_barred or holds(fleet, machine, asset):
+        return 0.0
+    if not can_spare(holdings, machine, holdings.sizes[asset], False):
+        return 0.0
+    return gain - _victim(fleet, keeper, machine, asset)[1]
 
 
 @routine
-def _loss(fleet: Fleet, keeper: Keeper, machine: int, asset: int) -> float:
-    """What the copies that an asset would evict from a machine are worth."""
-    holdings, loss = fleet.room.holdings, 0.0
-    memory = holdings.memories[machine]
+def _load(fleet: Fleet, keeper: Keeper, machine: int, asset: int) -> None:
+    """Memory evicts the least recently used, so first use those that are worth more than the victim."""
+    if not holds(fleet, machine, asset):
+        holdings, victim = fleet.room.holdings, _victim(fleet, keeper, machine, asset)[0]
+        copy = holdings.memories[machine].head
+        while victim != NONE and copy != victim:
+            wish(fleet.room, machine, asset_of(holdings, copy))
+            copy = holdings.copies[copy].next
+        wish(fleet.room, machine, asset)
+
+
+@routine
+def _victim(fleet: Fleet, keeper: Keeper, machine: int, asset: int) -> tuple[int, float]:
+    """The idle copy to evict first for an asset, or NONE; and what making room would cost."""
+    holdings, victim, least = fleet.room.holdings, NONE, np.inf
+    memory, ticket = holdings.memories[machine], fleet.room.started[machine].head
     lack, copy = holdings.sizes[asset] - memory.capacity + memory.used, memory.head
-    ticket = fleet.room.started[machine].head  # those in use will be idle by then
-    for _ in range(PLANNED):
-        if lack <= 0 or (copy == NONE and ticket == NONE):
-            break
+    for _ in range(_VICTIMS * (lack > 0)):
         if copy != NONE:
-            evicted, copy = asset_of(holdings, copy), holdings.copies[copy].next
-        else:
-            evicted, ticket = fleet.tickets[ticket].asset, fleet.room.stays[ticket].next
-        if evicted != NONE:
-            need = _chance_of_need(fleet, keeper, evicted, holdings.counts[evicted] - 1)
-            loss += need * _saving(fleet, keeper, machine, evicted)
-            lack -= holdings.sizes[evicted]
-    return loss
+            loss = _loss(fleet, keeper, machine, asset_of(holdings, copy), lack)
+            if loss < least and not holdings.copies[copy].wanted:
+                victim, least = copy, loss
+            copy = holdings.copies[copy].next
+    if lack > 0 and victim == NONE and ticket != NONE and fleet.tickets[ticket].asset != NONE:
+        least = _loss(fleet, keeper, machine, fleet.tickets[ticket].asset, lack)  # idle by then
+    return victim, least if least < np.inf else 0.0
+
+
+@routine
+def _loss(fleet: Fleet, keeper: Keeper, machine: int, asset: int, lack: float) -> float:
+    """A copy's worth. If it is smaller than what is lacking, more like it will have to go."""
+    need = _chance_of_need(fleet, keeper, asset, -_merit(fleet, keeper, machine, asset))
+    share = lack / max(fleet.room.holdings.sizes[asset], 1.0)
+    return need * _saving(fleet, keeper, machine, asset) * min(max(share, 1.0), _VICTIMS)
 
 
 @helper
@@ -146,37 +204,46 @@ def _saving(fleet: Fleet, keeper: Keeper, machine: int, asset: int) -> float:
     return max(expected_load(fleet.room, asset) - max(slower, 0.0), 0.0)
 
 
+@helper
+def _merit(fleet: Fleet, keeper: Keeper, machine: int, asset: int) -> float:
+    share = _saving(fleet, keeper, machine, asset) / max(expected_load(fleet.room, asset), 1e-9)
+    return share * fleet.slots[machine]
+
+
 @routine
-def _chance_of_need(fleet: Fleet, keeper: Keeper, asset: int, others: int) -> float:
-    """That a task of an asset comes soon, and finds so many other copies all busy (Erlang B)."""
-    demand = keeper.demands[asset]
-    _fade(keeper, demand, fleet.now)
+def _chance_of_need(fleet: Fleet, keeper: Keeper, asset: int, more: float) -> float:
+    """That a task of an asset comes soon and finds its copies busy, were there so many more of them."""
+    demand, holdings = _faded(fleet, keeper, asset), fleet.room.holdings
+    if demand.changes != holdings.changes[asset]:
+        demand.changes, demand.copies = holdings.changes[asset], 0.0
+        for machine in range(len(fleet.slots)):
+            if copy_on(holdings, machine, asset).is_held:
+                demand.copies += _merit(fleet, keeper, machine, asset)
     per_turn = (demand.lately / keeper.lately + demand.overall / keeper.overall) / 2
-    slots = len(fleet.holder) / len(fleet.slots)
-    busy, blocked = per_turn * demand.work / keeper.fastest / max(keeper.turn, 1e-9) / slots, 1.0
-    for copies in range(1, min(others, PLANNED) + 1):
-        blocked = busy * blocked / (copies + busy * blocked)
-    tasks = per_turn * keeper.soon
-    return tasks * blocked / (1 + tasks * blocked)
+    busy = (
+        per_turn * demand.work / keeper.fastest / max(keeper.turn, 1e-9)
+        + keeper.crowding * keeper.busy
+    )
+    tasks = per_turn * keeper.soon * (busy / (1 + busy)) ** max(demand.copies + more, 0.0)
+    return tasks / (1 + tasks)
 
 
 @helper
-def _fade(keeper: Keeper, demand: _Demand, now: float) -> None:
-    if now > demand.at:
-        turns, demand.at = (now - demand.at) / max(keeper.turn, 1e-9), now
+def _faded(fleet: Fleet, keeper: Keeper, asset: int) -> _Demand:
+    demand = keeper.demands[asset]
+    if fleet.now > demand.at:
+        turns, demand.at = (fleet.now - demand.at) / max(keeper.turn, 1e-9), fleet.now
         demand.lately *= math.exp(-turns / keeper.lately)
         demand.overall *= math.exp(-turns / keeper.overall)
+    return demand
 
 
 def goes_next(fleet: Fleet, task: Task) -> None:
     """Of the tasks that wait, the first whose asset is there; so those of one asset run together."""
-    score = 0.0
-    if task.asset != NONE:
-        copy, load = (
-            copy_on(fleet.room.holdings, task.machine, task.asset),
-            expected_load(fleet.room, task.asset),
-        )
-        score = max(copy.since + load - fleet.now, 0.0) * copy.is_new if copy.is_held else load
+    score = expected_load(fleet.room, task.asset)
+    if holds(fleet, task.machine, task.asset):
+        copy = copy_on(fleet.room.holdings, task.machine, task.asset)
+        score = max(copy.since + score - fleet.now, 0.0) * copy.is_new
     fleet.room.score = score
 
 

@@ -150,6 +150,7 @@ def finished(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
 @helper
 def _tell_keeper(adaptive: Adaptive, fleet: Fleet, task: Task, what: int) -> None:
     if adaptive.on_assets:
+        adaptive.keeper.price = adaptive.scorer.price
         call(adaptive.on_assets, (fleet, task, adaptive.keeper, what))
 
 
