@@ -11,10 +11,10 @@ import tomllib
 from pathlib import Path
 
 SCRIPTS = (
-    "simulator adaptive dqn lending lending_quality joint bench cluster footprint traces interfaces"
+    "simulator adaptive assets dqn lending lending_quality joint bench cluster footprint traces interfaces"
     " service live_placement live_lending"
 )
-HALVES = {"adaptive": "tasks", "lending_quality": "emergencies"}
+HALVES = {"adaptive": "tasks", "assets": "assets", "lending_quality": "emergencies"}
 
 scenarios = sorted(Path(sys.argv[1]).glob("*.toml")) if sys.argv[1:] else []
 failed = []

@@ -13,8 +13,8 @@ from fogline.compiled import chance
 from fogline.compiled.functions import helper
 from fogline.lending import ledger as _ledger
 from fogline.own.views import FleetView, LedgerView, TaskView, behind
-from fogline.placement import estimates, forecast, foresight
 from fogline.placement import fleet as _fleet
+from fogline.placement import forecast, foresight
 from fogline.placement.policies import base
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -107,7 +107,7 @@ def load_time(fleet: FleetView, machine: int, task: TaskView) -> float:
     known, asset = behind(fleet), _asset(fleet, task.asset)
     if task.machine == -1:
         return known.load[_machine(fleet, machine)]
-    return 0.0 if holds(fleet, machine, asset) else estimates.expected_load(known.room, asset)
+    return foresight.load_left(known, _machine(fleet, machine), asset)
 
 
 @_offer

@@ -66,7 +66,7 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     yield "the queued wait for slots", sorted(_queued(claims, processors)) == at(handing.QUEUED)
     yield "those that run hold slots", _subjects(world.slots.agenda) == seated
     for rank, its_stages in {
-        TIMERS: (handing.UPLOADING, handing.LOADING, handing.REPLYING),
+        TIMERS: (handing.UPLOADING, handing.LOADING, handing.AWAITING, handing.REPLYING),
         SHARING: (handing.ON_SHARED,),
         MACHINE_LINKS: (handing.IN_TRANSFER,),
         DEVICE_LINKS: (handing.ON_OWN_LINK, handing.COMING_HOME),

@@ -30,12 +30,13 @@ RUNNING = 8  # or holding its slot for an upload that was planned
 AT_DOOR = 9  # where machines have rooms, in place of QUEUED: it waits for its slots and its memory
 LOADING = 10  # then for its asset and, under `reserved`, its upload
 ON_SHARED = 11  # in place of RUNNING, on a processor that is shared
-STRANDED = 12  # on a machine that has failed, which nobody knows yet
-REPLYING = 13  # its answer is on its machine's link
-COMING_HOME = 14  # and then on its device's
+AWAITING = 12  # before AT_DOOR, while its asset is loaded ahead
+STRANDED = 13  # on a machine that has failed, which nobody knows yet
+REPLYING = 14  # its answer is on its machine's link
+COMING_HOME = 15  # and then on its device's
 
 # What `rooms` is told or asked: of a task, of the policy's wishes, and of a machine.
-BORN_WITH, FORESEE_ROOM, PLACED, ARRIVED, LEFT, GRANT, FAIL, CLEAR, LET_IN = range(9)
+BORN_WITH, FORESEE_ROOM, PLACED, IS_EARLY, ARRIVED, LEFT, GRANT, FAIL, CLEAR, LET_IN = range(10)
 
 
 @helper
@@ -73,7 +74,7 @@ def hand_over(
 def model_of(stage: int) -> int:
     if stage in (ON_OWN_LINK, COMING_HOME):
         return DEVICE_LINKS
-    if stage in (UPLOADING, LOADING, REPLYING):
+    if stage in (UPLOADING, LOADING, AWAITING, REPLYING):
         return TIMERS
     if stage == ON_SHARED:
         return SHARING

@@ -14,6 +14,7 @@ from fogline.engine.handing import (
     FAIL,
     FORESEE_ROOM,
     GRANT,
+    IS_EARLY,
     LEFT,
     PLACED,
 )
@@ -43,6 +44,10 @@ def _handle(world: World, options: Options, what: int, subject: int) -> int:
         foresight.foresee(fleet, fleet.tickets[subject])
     elif what == PLACED:
         foresight.note_placed(fleet, subject)
+    elif what == IS_EARLY:
+        progress, machine = world.progress[subject], fleet.tickets[subject].machine
+        progress.load, progress.is_cold = memory.await_load(memories, machine, subject, fleet.now)
+        return int(progress.load > 0)
     elif what == ARRIVED:
         task = fleet.tickets[subject]
         memory.enqueue(memories, task.machine, subject, task.is_urgent)
@@ -94,7 +99,11 @@ def _let_next_in(world: World, options: Options, memories: Memories, machine: in
     if not memory.has_room(memories, machine, ticket):
         return NONE
     ready, is_cold = memory.let_in(memories, machine, ticket, fleet.now)
-    world.progress[ticket].load, world.progress[ticket].is_cold = ready - fleet.now, is_cold
+    progress, world.claims.rows[ticket].not_before = world.progress[ticket], ready
+    progress.load, progress.is_cold = (
+        progress.load + (ready - fleet.now),
+        progress.is_cold | is_cold,
+    )
     foresight.note_started(fleet, ticket, ready > fleet.now)
     return ticket
 

@@ -11,6 +11,7 @@ from fogline.engine.counting import count
 from fogline.engine.handing import (
     ARRIVED,
     AT_DOOR,
+    AWAITING,
     BEING_PLACED,
     BORN,
     BORN_WITH,
@@ -21,6 +22,7 @@ from fogline.engine.handing import (
     FORESEE_ROOM,
     GRANT,
     IN_TRANSFER,
+    IS_EARLY,
     LEFT,
     LET_IN,
     LOADING,
@@ -165,13 +167,25 @@ def _reject(world: World, options: Options, ticket: int) -> None:
 
 
 @routine
+def _come_to_door(world: World, options: Options, ticket: int) -> None:
+    progress = world.progress[ticket]
+    if progress.stage == IN_TRANSFER and tell_rooms(world, options, IS_EARLY, ticket):
+        progress.stage = AWAITING
+        wait(world, options, ticket, world.fleet.now + progress.load)
+    else:
+        progress.stage = AT_DOOR
+        tell_rooms(world, options, ARRIVED, ticket)
+        _let_in(world, options, progress.processor)
+
+
+@routine
 def _let_in(world: World, options: Options, machine: int) -> None:
     """Start the tasks for which a machine now has room."""
     fleet = world.fleet
     ticket = tell_rooms(world, options, LET_IN, machine)
     while ticket != NONE:
         progress = world.progress[ticket]
-        ready = fleet.now + progress.load
+        ready = world.claims.rows[ticket].not_before
         if fleet.reserved:
             progress.upload = links.crossing(
                 world.links, machine, ready, 8 * fleet.tickets[ticket].size
@@ -348,11 +362,11 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
     elif progress.stage == IN_TRANSFER:
         progress.upload = world.claims.rows[ticket].seconds
         if options.rooms:
-            progress.stage = AT_DOOR
-            tell_rooms(world, options, ARRIVED, ticket)
-            _let_in(world, options, progress.processor)
+            _come_to_door(world, options, ticket)
         else:
             _queue(world, options, ticket, now)
+    elif progress.stage == AWAITING:
+        _come_to_door(world, options, ticket)
     elif progress.stage == LOADING:
         _run_in_room(world, options, ticket)
     elif progress.stage == ON_SHARED:

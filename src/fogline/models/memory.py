@@ -65,6 +65,19 @@ def enqueue(memories: Memories, machine: int, ticket: int, is_urgent: bool) -> N
 
 
 @helper
+def await_load(memories: Memories, machine: int, ticket: int, now: float) -> tuple[float, bool]:
+    """For how long a task's asset is still being loaded ahead, and whether it is the first to wait."""
+    if memories.needs[ticket].asset == NONE:
+        return 0.0, False
+    number = number_of(memories.holdings, machine, memories.needs[ticket].asset)
+    copy, left = memories.holdings.copies[number], memories.ready_at[number] - now
+    if not copy.is_held or copy.users or left <= 0:
+        return 0.0, False
+    is_first, copy.is_unused = copy.is_unused, False
+    return left, is_first
+
+
+@helper
 def has_room(memories: Memories, machine: int, ticket: int) -> bool:
     door, need = memories.doors[machine], memories.needs[ticket]
     has_slots = door.is_shared or door.taken + need.slots <= door.slots

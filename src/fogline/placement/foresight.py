@@ -35,6 +35,16 @@ def holds(fleet: Fleet, machine: int, asset: int) -> bool:
     )
 
 
+@routine
+def load_left(fleet: Fleet, machine: int, asset: int) -> float:
+    """The seconds of loading that an asset is expected to need there, as of now."""
+    load = expected_load(fleet.room, asset)
+    if not holds(fleet, machine, asset):
+        return load
+    copy = copy_on(fleet.room.holdings, machine, asset)
+    return max(copy.since + load - fleet.now, 0.0) * copy.is_new
+
+
 @helper
 def free_memory(fleet: Fleet, machine: int) -> float:
     if not (fleet.has_rooms and is_awake(fleet, machine)):
@@ -78,8 +88,7 @@ def note_started(fleet: Fleet, ticket: int, is_loading: bool) -> None:
     stretch = room.stretches[room.stretch_of[task.kind], task.machine]
     task.run = task.estimate / fleet.speed[task.machine] * stretch
     if is_loading:
-        since = copy_on(room.holdings, task.machine, task.asset).since
-        task.run += max(since + expected_load(room, task.asset) - fleet.now, 0.0)
+        task.run += load_left(fleet, task.machine, task.asset)
 
 
 @helper
@@ -130,7 +139,7 @@ def foresee(fleet: Fleet, task: Task) -> None:
         elif is_short or claimed > fleet.slots[machine]:
             outlook = room.outlooks[machine]
             if outlook.stale_at < now or task.is_urgent:
-                _look_out(fleet, machine, task.is_urgent)
+                _look_out(fleet, machine, task.is_urgent, False)
             start, ended = _start_of(room, outlook, task)
             host.is_full = outlook.waiters + ended > 0 and outlook.waiters >= host.max_waiting
         fleet.load[machine], fleet.stretch[machine] = load, stretch
@@ -140,6 +149,13 @@ def foresee(fleet: Fleet, task: Task) -> None:
                 fleet.load[machine] = 0.0
                 start = max(start, copy.since + load) if copy.is_held and copy.is_new else start
         slot_free[machine] = now + NEVER if host.is_full else start
+
+
+@helper
+def start_before_loads(fleet: Fleet, machine: int, task: Task) -> float:
+    """When a task would start, if it went ahead of those whose assets are not loaded."""
+    _look_out(fleet, machine, False, True)
+    return _start_of(fleet.room, fleet.room.outlooks[machine], task)[0]
 
 
 @helper
@@ -161,12 +177,15 @@ def _start_of(room: Room, outlook: Outlook, task: Task) -> tuple[float, int]:
 
 
 @routine
-def _look_out(fleet: Fleet, machine: int, only_urgent: bool) -> None:
+def _look_out(fleet: Fleet, machine: int, only_urgent: bool, only_loaded: bool) -> None:
     """Play a machine's tasks forward. Past `PLANNED` that wait, the rest's work is spread evenly."""
     room, now, outlook = fleet.room, fleet.now, fleet.room.outlooks[machine]
     outlook.time, outlook.count, outlook.waiters = now, 0, 0
     outlook.free_slots, outlook.free_memory = fleet.slots[machine], fleet.memory[machine]
-    outlook.stale_at, ticket = -np.inf if only_urgent else np.inf, room.started[machine].head
+    outlook.stale_at, ticket = (
+        -np.inf if only_urgent or only_loaded else np.inf,
+        room.started[machine].head,
+    )
     while ticket != NONE:
         task, started = fleet.tickets[ticket], room.stays[ticket].started
         end = started + slot_time(fleet, task)
@@ -176,11 +195,19 @@ def _look_out(fleet: Fleet, machine: int, only_urgent: bool) -> None:
         ticket = room.stays[ticket].next
     host, ticket = room.hosts[machine], room.unstarted[machine].head
     left, work = host.unstarted, host.unstarted_work
-    while ticket != NONE and outlook.waiters < PLANNED:
+    unplanned = left - fleet.slots[machine] - PLANNED
+    while ticket != NONE and outlook.waiters < PLANNED and left > unplanned:
         task = fleet.tickets[ticket]
         if only_urgent and not task.is_urgent:
             work = 0.0
             break
+        ticket, left, work = (
+            room.stays[ticket].next,
+            left - 1,
+            work - slot_time(fleet, task) * task.slots,
+        )
+        if only_loaded and load_left(fleet, machine, task.asset):
+            continue
         outlook.time, ended = _start_of(room, outlook, task)
         outlook.waiters += outlook.waiters + ended > 0
         for _ in range(ended):
@@ -189,11 +216,6 @@ def _look_out(fleet: Fleet, machine: int, only_urgent: bool) -> None:
             outlook.free_slots += gone.slots
             outlook.free_memory += gone.memory + gone.asset_memory
         _add_end(room, outlook, task, expected_end(fleet, task, outlook.time))
-        ticket, left, work = (
-            room.stays[ticket].next,
-            left - 1,
-            work - slot_time(fleet, task) * task.slots,
-        )
     if left:
         later = max(work, 0.0) / fleet.slots[machine]
         outlook.waiters, outlook.time = outlook.waiters + left, outlook.time + later

@@ -14,8 +14,8 @@ from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, rows
 from fogline.holdings import asset_of, can_spare, copy_on
 from fogline.placement.estimates import expected_load
 from fogline.placement.fleet import BARRED, FINISHED, NONE, Fleet, Task
-from fogline.placement.forecast import PLANNED, is_awake, start_time
-from fogline.placement.foresight import holds, wish
+from fogline.placement.forecast import PLANNED, is_awake, run_time, start_time
+from fogline.placement.foresight import holds, load_left, start_before_loads, wish
 from fogline.scenario.site import Site
 
 BEFORE_CHOICE, AFTER_CHOICE, AFTER_END = range(3)
@@ -38,27 +38,30 @@ class _Demand(Row):
 class Keeper(Struct):
     demands: Rows[_Demand]
     costs: Floats  # for each machine: what the task's load there would cost later tasks
+    use: Floats  # the scorer's
     recent: Ints
     fastest: float
     price: float = 0.0  # as the scorer's
-    turn: float = 0.0  # a typical task's load and run. The next three count in these
+    turn: float = 0.0  # a typical task's load and run
     busy: float = 0.0  # the fading share of the fleet's power that tasks find taken
-    lately: float = 3.0
-    overall: float = 30.0
-    soon: float = 5.0
-    crowding: float = 1.0  # how much busier than the fleet a machine that holds an asset is
-    weight: float = 1.0  # of later tasks' seconds, against this one's
-    margin: float = 0.1  # the share of its load that a copy must gain, to be made ahead of need
-    waking: float = 0.3  # and how much more, if that wakes a machine
-    blocking: float = (
-        0.0  # what a second of loading in a slot costs others, for each share that is busy
-    )
+
+    # These come from `benchmarks/assets.py tune`. The first three count in turns.
+    lately: float = 0.96
+    overall: float = 270.0
+    soon: float = 4.6
+    crowding: float = 0.27  # how much a busy fleet adds to the chance that a copy is busy
+    weight: float = 0.54  # of later tasks' seconds, against this one's
+    passing: float = 0.46  # and of the seconds of those that it would pass
+    blocking: float = 2.8  # what a second of its load costs others, for each share that is busy
+    margin: float = 0.13  # the share of its load that a copy must gain, to be made ahead of need
+    waking: float = 0.24  # and how much more, if that wakes a machine
 
 
 def new_keeper(site: Site) -> Keeper:
     return Keeper(
         demands=rows(_Demand, len(site.rooms.sizes) if site.rooms else 0),
         costs=padded(np.zeros(len(site.names))),
+        use=padded(np.zeros(len(site.names))),
         recent=np.full(_RECENT, NONE),
         fastest=site.speed.max(),
     )
@@ -96,7 +99,10 @@ def _price_loads(fleet: Fleet, task: Task, keeper: Keeper) -> None:
             break
     need = _chance_of_need(fleet, keeper, asset, 0.0)
     for machine in range(len(fleet.slots)):
-        if fleet.load[machine] and not copy_on(holdings, machine, asset).is_held:
+        keeper.use[machine] = fleet.claimed[machine] / fleet.slots[machine]
+        if fleet.room.hosts[machine].unstarted and not load_left(fleet, machine, asset):
+            _go_before_loads(fleet, task, keeper, machine)
+        elif fleet.load[machine] and not copy_on(holdings, machine, asset).is_held:
             gain = (
                 need * _saving(fleet, keeper, machine, asset)
                 - _victim(fleet, keeper, machine, asset)[1]
@@ -106,6 +112,25 @@ def _price_loads(fleet: Fleet, task: Task, keeper: Keeper) -> None:
                 fleet.load[machine] = max(fleet.load[machine] - wait, 0.0)
             blocked = fleet.load[machine] * fleet.speed[machine] / keeper.fastest * keeper.busy
             keeper.costs[machine] = keeper.blocking * blocked - keeper.weight * gain
+
+
+@helper
+def _go_before_loads(fleet: Fleet, task: Task, keeper: Keeper, machine: int) -> None:
+    """A task whose asset is there will pass those whose assets are not, and may hold them up."""
+    if task.is_urgent or fleet.room.hosts[machine].is_shared or fleet.room.hosts[machine].is_full:
+        return
+    start, ticket = start_before_loads(fleet, machine, task), fleet.room.unstarted[machine].head
+    fleet.slot_free[machine], fleet.load[machine] = start, 0.0
+    end = start + run_time(fleet, machine, task)
+    for _ in range(PLANNED):
+        if ticket == NONE:
+            return
+        other, ticket = fleet.tickets[ticket], fleet.room.stays[ticket].next
+        left = load_left(fleet, machine, other.asset)
+        if left:
+            keeper.use[machine] -= other.slots / fleet.slots[machine]
+            held_up = max(end - max(start, fleet.now + left), 0.0) / fleet.slots[machine]
+            keeper.costs[machine] += keeper.passing * held_up
 
 
 @helper
@@ -240,11 +265,7 @@ def _faded(fleet: Fleet, keeper: Keeper, asset: int) -> _Demand:
 
 def goes_next(fleet: Fleet, task: Task) -> None:
     """Of the tasks that wait, the first whose asset is there; so those of one asset run together."""
-    score = expected_load(fleet.room, task.asset)
-    if holds(fleet, task.machine, task.asset):
-        copy = copy_on(fleet.room.holdings, task.machine, task.asset)
-        score = max(copy.since + score - fleet.now, 0.0) * copy.is_new
-    fleet.room.score = score
+    fleet.room.score = load_left(fleet, task.machine, task.asset)
 
 
 HOOK = Hook(_handle)

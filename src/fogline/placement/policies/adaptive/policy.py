@@ -67,7 +67,7 @@ def new_adaptive(site: Site, settings: Placement, weights: Floats | None = None)
     price = max(price_of(settings.beta), _LEAST_PRICE) if target else price_of(settings.beta)
     keeper = assets.new_keeper(site)
     return Adaptive(
-        scorer=new_scorer(site, weights, price, settings.idle_timeout, keeper.costs),
+        scorer=new_scorer(site, weights, price, settings.idle_timeout, keeper.use, keeper.costs),
         keeper=keeper,
         on_assets=assets.HOOK.address if len(keeper.demands) else 0,
         estimates=new_estimates(site),

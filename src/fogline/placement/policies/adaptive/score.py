@@ -62,7 +62,7 @@ class Scorer(Struct):
 
 
 def new_scorer(
-    site: Site, weights: Floats, price: float, idle_timeout: float, later: Floats
+    site: Site, weights: Floats, price: float, idle_timeout: float, use: Floats, later: Floats
 ) -> Scorer:
     count, always_on = len(site.names), np.isinf(site.idle_timeout)
     names = Weights.dtype.names or ()
@@ -71,7 +71,7 @@ def new_scorer(
         terms=rows(Weights, 1),
         price=price,
         idle_timeout=idle_timeout,
-        use=padded(np.zeros(count)),
+        use=use,
         per_slot=padded(1 / site.slots),
         heat=padded(np.zeros(count)),
         turnover=padded(np.zeros(count)),
