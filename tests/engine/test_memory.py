@@ -109,7 +109,9 @@ def test_the_forecast_is_exact_where_a_machine_runs_one_task_at_a_time():
 
 def test_the_forecast_is_exact_for_tasks_of_several_slots_and_their_memory():
     rng, predicted = np.random.default_rng(4), []
-    tasks = [(1.2 * n, 5, "", int(rng.integers(1, 7)), rng.integers(0, 9) * GB) for n in range(300)]
+    tasks = [
+        (1.15 * n, 5, "", int(rng.integers(1, 7)), rng.integers(0, 9) * GB) for n in range(300)
+    ]
 
     @fogline.placement_policy(compiled=False)
     def noting(fleet, task):

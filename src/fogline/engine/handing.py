@@ -36,7 +36,19 @@ REPLYING = 14  # its answer is on its machine's link
 COMING_HOME = 15  # and then on its device's
 
 # What `rooms` is told or asked: of a task, of the policy's wishes, and of a machine.
-BORN_WITH, FORESEE_ROOM, PLACED, IS_EARLY, ARRIVED, LEFT, GRANT, FAIL, CLEAR, LET_IN = range(10)
+(
+    BORN_WITH,
+    FORESEE_ROOM,
+    FORESEE_CHOICE,
+    PLACED,
+    IS_EARLY,
+    ARRIVED,
+    LEFT,
+    GRANT,
+    FAIL,
+    CLEAR,
+    LET_IN,
+) = range(11)
 
 
 @helper

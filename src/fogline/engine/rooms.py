@@ -12,6 +12,7 @@ from fogline.engine.handing import (
     BORN_WITH,
     CLEAR,
     FAIL,
+    FORESEE_CHOICE,
     FORESEE_ROOM,
     GRANT,
     IS_EARLY,
@@ -37,11 +38,13 @@ def _handle(world: World, options: Options, what: int, subject: int) -> int:
     fleet, memories = world.fleet, _memories_at(options.memories)
     if what == BORN_WITH:
         _describe(world, options, memories, subject)
-    elif what == FORESEE_ROOM:
-        for machine in range(len(fleet.slots) * (len(memories.loads) > 0)):
+    elif what in (FORESEE_ROOM, FORESEE_CHOICE):
+        first = 0 if what == FORESEE_ROOM else world.progress[subject].processor
+        last = len(fleet.slots) if what == FORESEE_ROOM else first + 1
+        for machine in range(first, last):
             if not is_awake(fleet, machine) and memories.holdings.memories[machine].head != NONE:
                 holdings.empty(memories.holdings, machine)
-        foresight.foresee(fleet, fleet.tickets[subject])
+        foresight.foresee(fleet, fleet.tickets[subject], first, last)
     elif what == PLACED:
         foresight.note_placed(fleet, subject)
     elif what == IS_EARLY:

@@ -19,6 +19,7 @@ from fogline.engine.handing import (
     COMING_HOME,
     ENDED,
     FAIL,
+    FORESEE_CHOICE,
     FORESEE_ROOM,
     GRANT,
     IN_TRANSFER,
@@ -57,6 +58,7 @@ from fogline.placement import core, sides
 from fogline.placement.failures import add_unplaced, evict, readmit, remove_unplaced
 from fogline.placement.fleet import DROPPED, FINISHED, NONE, REJECTED
 from fogline.placement.forecast import is_awake, look_past_waiters, run_start
+from fogline.placement.foresight import stretch_on
 from fogline.scenario.drift import STEADY
 from fogline.scenario.outages import FAILS, IS_NOTICED
 
@@ -140,6 +142,8 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
     host.up_at = max(host.up_at, fleet.now + pick(is_awake(fleet, machine), 0.0, host.boot))
     progress.processor, progress.boot = machine, host.up_at - fleet.now
     link_free = fleet.link_free[machine]
+    if options is not None and world.policy.is_blind:
+        tell_rooms(world, options, FORESEE_CHOICE, ticket)
     core.assign(fleet, world.policy, ticket, machine)
     if options is not None and options.rooms:
         if fleet.room.hosts[machine].is_full:
@@ -206,7 +210,7 @@ def _run_in_room(world: World, options: Options, ticket: int) -> None:
     fleet, task, progress = world.fleet, world.fleet.tickets[ticket], world.progress[ticket]
     if world.links.links[task.machine].profile != STEADY:
         core.uploaded(fleet, world.policy, fleet.now, ticket, progress.upload)
-    progress.stretch = fleet.room.stretches[fleet.room.stretch_of[task.kind], task.machine]
+    progress.stretch = stretch_on(fleet, task.machine, task)
     if fleet.room.hosts[task.machine].is_shared:
         claim, progress.stage, progress.start = world.claims.rows[ticket], ON_SHARED, fleet.now
         claim.resource, claim.amount, claim.slots = (
@@ -468,7 +472,8 @@ def can_be_placed(world: World, options: Options, ticket: int) -> bool:
         return False
     if task.is_urgent:
         look_past_waiters(world.fleet)
-    tell_rooms(world, options, FORESEE_ROOM, ticket)
+    if not world.policy.is_blind:
+        tell_rooms(world, options, FORESEE_ROOM, ticket)
     return True
 
 

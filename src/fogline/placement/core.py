@@ -31,6 +31,7 @@ class Hooks(Struct):
     placed: int = 0  # (fleet, task, state), once the task is on its machine
     finished: int = 0  # (fleet, task, state), when it leaves it; see `Task.outcome`
     uploaded: int = 0  # (fleet, task, state), when an upload may not have gone as declared
+    is_blind: bool = False  # it never reads the forecast, which is then made only for its choice
     goes_next: int = (
         0  # (fleet, task, state): sets `room.score` for a task that waits; the lowest starts
     )

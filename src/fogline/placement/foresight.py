@@ -53,6 +53,14 @@ def free_memory(fleet: Fleet, machine: int) -> float:
 
 
 @helper
+def stretch_on(fleet: Fleet, machine: int, task: Task) -> float:
+    """What a machine's `speed_for` multiplies a task's run time by."""
+    return (
+        fleet.room.stretches[fleet.room.stretch_of[task.kind], machine] if fleet.has_rooms else 1.0
+    )
+
+
+@helper
 def wish(room: Room, machine: int, asset: int) -> None:
     """Ask for an asset to be loaded ahead of need."""
     if room.wish_count < MOST_WISHES:
@@ -85,8 +93,7 @@ def note_started(fleet: Fleet, ticket: int, is_loading: bool) -> None:
     _count_unstarted(fleet, task, -1)
     push(room.stays, room.started[task.machine], ticket, False)
     room.stays[ticket].started, task.has_started = fleet.now, True
-    stretch = room.stretches[room.stretch_of[task.kind], task.machine]
-    task.run = task.estimate / fleet.speed[task.machine] * stretch
+    task.run = task.estimate / fleet.speed[task.machine] * stretch_on(fleet, task.machine, task)
     if is_loading:
         task.run += load_left(fleet, task.machine, task.asset)
 
@@ -121,11 +128,11 @@ def _count_unstarted(fleet: Fleet, task: Task, change: int) -> None:
 
 
 @helper
-def foresee(fleet: Fleet, task: Task) -> None:
+def foresee(fleet: Fleet, task: Task, first: int, last: int) -> None:
     room, now = fleet.room, fleet.now
     stretches, load = room.stretches[room.stretch_of[task.kind]], expected_load(room, task.asset)
     slot_free = fleet.urgent_slot_free if task.is_urgent else fleet.slot_free
-    for machine in range(len(fleet.slots)):
+    for machine in range(first, last):
         host, start, stretch = room.hosts[machine], now, stretches[machine]
         claimed = fleet.claimed[machine] + task.slots
         memory = host.claimed_memory + added_memory(room, machine, task)

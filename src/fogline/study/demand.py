@@ -84,7 +84,7 @@ class Demand:
                 self._sums.pools["size"][:] -= np.bincount(
                     pools, batch.result_size, len(self._sums.pools)
                 )
-            if self._site.rooms:  # the load counts slot-seconds, at each kind's own speed
+            if len(batch.slots) or (self._stretch != 1).any():  # these count for the load
                 work = (
                     batch.runtime
                     * self._stretch[batch.kind]

@@ -5,6 +5,7 @@ import numpy as np
 from fogline.compiled.structs import Ints, Struct
 from fogline.holdings import copy_on
 from fogline.placement.fleet import NONE, Fleet, Task, may_take
+from fogline.placement.foresight import holds
 from fogline.placement.policies.base import any_machine, heuristic, lowest
 from fogline.placement.policies.heuristics import count_connections, has_room
 from fogline.scenario.site import Site
@@ -13,14 +14,14 @@ FOR_ASSETS = ("warm-first", "bounded-hash")
 _BOUND, _POINTS, _MOST_POINTS = 1.25, 100, 400_000
 
 
-@heuristic()
+@heuristic(is_blind=True)
 def warm_first(fleet: Fleet, task: Task) -> int:
     """`least-connections` among the machines that hold the asset and have a free slot, or else all."""
     count_connections(fleet)
     is_any_warm = False
     for machine in range(len(fleet.slots) * (task.asset != NONE)):
-        copy = copy_on(fleet.room.holdings, machine, task.asset)
-        if (copy.is_held or copy.wanted) and has_room(fleet, machine, task):
+        is_coming = copy_on(fleet.room.holdings, machine, task.asset).wanted
+        if (is_coming or holds(fleet, machine, task.asset)) and has_room(fleet, machine, task):
             fleet.scores[machine], is_any_warm = -fleet.scores[machine], True
     for machine in range(len(fleet.slots) * is_any_warm):
         fleet.scores[machine] = -fleet.scores[machine] if fleet.scores[machine] < 0 else np.inf
@@ -43,7 +44,7 @@ class Ring(Struct):
         return cls(machines=ring, asset_at=asset_at, kind_at=kind_at)
 
 
-@heuristic(lambda site, _, rng: Ring.of(site, rng))
+@heuristic(lambda site, _, rng: Ring.of(site, rng), is_blind=True)
 def bounded_hash(fleet: Fleet, task: Task, ring: Ring) -> int:
     """HAProxy: consistent hashing of the asset, or else the kind, with loads bounded at 1.25 × the mean.
 

@@ -31,6 +31,7 @@ class Policy:
     finished: Hook | None = None
     uploaded: Hook | None = None
     goes_next: Hook | None = None
+    is_blind: bool = False  # as in `Hooks`
 
     def bind(self, state: Struct | None) -> Hooks:
         """The caller keeps `state` alive for as long as the result is in use."""
@@ -39,6 +40,7 @@ class Policy:
             choose=self.choose.address if self.choose else 0,
             placed=self.placed.address if self.placed else 0,
             uploaded=self.uploaded.address if self.uploaded else 0,
+            is_blind=self.is_blind,
             goes_next=self.goes_next.address if self.goes_next else 0,
             finished=self.finished.address if self.finished else 0,
         )
@@ -48,13 +50,17 @@ HEURISTICS: dict[str, Policy] = {}
 
 
 def heuristic(
-    state: NewState | None = None, finished: Callable[..., None] | None = None
+    state: NewState | None = None,
+    finished: Callable[..., None] | None = None,
+    is_blind: bool = False,
 ) -> Callable[[Callable[..., int]], Policy]:
     """Register a function as the policy of the same name."""
 
     def register(choose: Callable[..., Any]) -> Policy:
         name = choose.__name__.replace("_", "-")
-        HEURISTICS[name] = Policy(name, Hook(choose), state, finished=finished and Hook(finished))
+        HEURISTICS[name] = Policy(
+            name, Hook(choose), state, finished=finished and Hook(finished), is_blind=is_blind
+        )
         return HEURISTICS[name]
 
     return register

@@ -10,7 +10,7 @@ from fogline.compiled.lanes import WIDE, block, least
 from fogline.compiled.structs import Floats, Ints, Struct
 from fogline.placement.fleet import BARRED, NONE, Fleet, Task, may_take
 from fogline.placement.forecast import is_stale, least_delay, predicted_delay, refresh, upload_time
-from fogline.placement.foresight import added_memory
+from fogline.placement.foresight import added_memory, stretch_on
 from fogline.placement.policies.base import (
     any_machine,
     heuristic,
@@ -25,7 +25,7 @@ from fogline.placement.policies.base import (
 from fogline.scenario.site import Site
 
 
-@heuristic()
+@heuristic(is_blind=True)
 def random(fleet: Fleet, task: Task) -> int:
     return any_machine(fleet, task)
 
@@ -34,21 +34,21 @@ class Turns(Struct):
     next: Ints  # for each pool
 
 
-@heuristic(lambda site, _, rng: Turns(next=np.zeros(len(site.pools), np.int64)))
+@heuristic(lambda site, _, rng: Turns(next=np.zeros(len(site.pools), np.int64)), is_blind=True)
 def round_robin(fleet: Fleet, task: Task, turns: Turns) -> int:
     turn = turns.next[task.pool] if turns.next[task.pool] < fleet.pool_size[task.pool] else 0
     turns.next[task.pool] = turn + 1
     return fleet.members[task.pool, turn]
 
 
-@heuristic()
+@heuristic(is_blind=True)
 def power_of_two(fleet: Fleet, task: Task) -> int:
     """Envoy: of two at random, the one with fewer tasks."""
     first, second = two_machines(fleet, task)
     return second if fleet.tasks[second] < fleet.tasks[first] else first
 
 
-@heuristic()
+@heuristic(is_blind=True)
 def least_connections(fleet: Fleet, task: Task) -> int:
     """HAProxy and nginx with weights: the least (tasks + 1) ÷ (slots × speed)."""
     count_connections(fleet)
@@ -62,12 +62,12 @@ def count_connections(fleet: Fleet) -> None:
         fleet.scores[machine] = (fleet.tasks[machine] + 1) / weight
 
 
-@heuristic()
+@heuristic(is_blind=True)
 def fastest_free(fleet: Fleet, task: Task) -> int:
     """The fastest machine with a free slot, then the best link; with none, `least-connections`."""
     best, lead = NONE, (0.0, 0.0)
     for machine in range(len(fleet.slots)):
-        merit = (fleet.speed[machine] / fleet.stretch[machine], fleet.bandwidth[machine])
+        merit = (fleet.speed[machine] / stretch_on(fleet, machine, task), fleet.bandwidth[machine])
         if has_room(fleet, machine, task) and merit > lead:
             best, lead = machine, merit
     if best == NONE:
@@ -87,13 +87,13 @@ def has_room(fleet: Fleet, machine: int, task: Task) -> bool:
 # once here, so the shortest queue for each slot stands for that wait.
 
 
-@heuristic()
+@heuristic(is_blind=True)
 def least_allocated(fleet: Fleet, task: Task) -> int:
     """Kubernetes: the machine that would have the greatest share of its slots and memory left."""
     return _by_allocation(fleet, task, True)
 
 
-@heuristic()
+@heuristic(is_blind=True)
 def most_allocated(fleet: Fleet, task: Task) -> int:
     """Kubernetes: the machine that would have the greatest share of its slots and memory taken."""
     return _by_allocation(fleet, task, False)
@@ -127,7 +127,7 @@ class Order(Struct):
     machines: Ints  # as Ray's node ids would sort them
 
 
-@heuristic(lambda site, _, rng: Order(machines=rng.permutation(len(site.names))))
+@heuristic(lambda site, _, rng: Order(machines=rng.permutation(len(site.names))), is_blind=True)
 def hybrid(fleet: Fleet, task: Task, order: Order) -> int:
     """Ray: at random among the first fifth of the fleet, of the machines with a free slot.
 
@@ -181,7 +181,9 @@ def _observe(fleet: Fleet, task: Task, latencies: Latencies) -> None:
     latencies.seen_at[machine] = fleet.now
 
 
-@heuristic(lambda site, _, rng: Latencies.unknown(len(site.names)), finished=_observe)
+@heuristic(
+    lambda site, _, rng: Latencies.unknown(len(site.names)), finished=_observe, is_blind=True
+)
 def peak_ewma(fleet: Fleet, task: Task, latencies: Latencies) -> int:
     """Linkerd: of two at random, the lesser latency × (tasks + 1). Peaks count at once."""
     first, second = two_machines(fleet, task)
