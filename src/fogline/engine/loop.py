@@ -4,8 +4,17 @@ import numpy as np
 
 from fogline.compiled.agenda import next_time
 from fogline.compiled.functions import Hook, call, helper, kernel
-from fogline.engine import stages
 from fogline.engine.handing import BORN
+from fogline.engine.stages.events import fire
+from fogline.engine.stages.leaving import end_run
+from fogline.engine.stages.setting_out import (
+    UNANSWERED,
+    be_born,
+    can_be_placed,
+    choose_side,
+    send,
+    take_retry,
+)
 from fogline.engine.tally import sample_awake
 from fogline.engine.world import Options, World
 from fogline.placement.core import decide
@@ -45,12 +54,12 @@ def _play(world: World, options: Options | None, last: int, until: float) -> int
             if options.asked != NONE:
                 ticket, options.asked = options.asked, NONE
                 if world.progress[ticket].stage == BORN:
-                    ticket = stages.choose_side(world, options, ticket)
+                    ticket = choose_side(world, options, ticket)
             elif not options.steps:
                 return PAUSED
             else:
                 options.steps -= options.steps > 0
-                ticket = stages.take_retry(world, options) if options.retries else NONE
+                ticket = take_retry(world, options) if options.retries else NONE
         if ticket == NONE:
             is_birth = world.born < last
             now, rank = world.arrival[world.born - world.before] if is_birth else until, NONE
@@ -61,11 +70,11 @@ def _play(world: World, options: Options | None, last: int, until: float) -> int
                     if options.models[each].next_time <= now:
                         now, rank = options.models[each].next_time, each
             if next_time(world.slots.agenda) <= now:
-                stages.end_run(world, options, next_time(world.slots.agenda))
+                end_run(world, options, next_time(world.slots.agenda))
             elif options is not None and rank != NONE:
-                ticket = stages.fire(world, options, rank, now)
+                ticket = fire(world, options, rank, now)
             elif is_birth:
-                ticket = stages.be_born(world, options)
+                ticket = be_born(world, options)
             else:
                 break
         if ticket != NONE:
@@ -84,9 +93,9 @@ def _place(world: World, options: Options | None, ticket: int) -> int:
     fleet, machine = world.fleet, NONE
     if options is not None:
         if ticket < 0:
-            return ASKS_SIDE if ticket == stages.UNANSWERED else FAILED
+            return ASKS_SIDE if ticket == UNANSWERED else FAILED
         machine, options.answer = options.answer, NONE
-        if machine == NONE and not stages.can_be_placed(world, options, ticket):
+        if machine == NONE and not can_be_placed(world, options, ticket):
             return PAUSED
         if machine == NONE and not world.policy.choose:
             options.asked = ticket
@@ -96,5 +105,5 @@ def _place(world: World, options: Options | None, ticket: int) -> int:
         machine = decide(fleet, world.policy, fleet.tickets[ticket])
     if machine == NONE:
         return FAILED
-    stages.send(world, options, ticket, machine)
+    send(world, options, ticket, machine)
     return PAUSED

@@ -209,7 +209,8 @@ def _enqueue(fleet: Fleet, ticket: int) -> None:
     row, task.slot, work = fleet.machines[task.machine], NONE, slot_time(fleet, task)
     # Sums start afresh with each queue, so that rounding errors do not build up.
     row.queued_work = work + row.queued_work * (row.head != NONE)
-    row.urgent_work = work * task.is_urgent + row.urgent_work * (row.last_urgent != NONE)
+    if task.is_urgent:
+        row.urgent_work = work + row.urgent_work * (row.last_urgent != NONE)
     push(fleet.tickets, row, ticket, task.is_urgent)
 
 
@@ -218,7 +219,8 @@ def _dequeue(fleet: Fleet, ticket: int) -> None:
     task = fleet.tickets[ticket]
     row, work = fleet.machines[task.machine], slot_time(fleet, task)
     row.queued_work -= work
-    row.urgent_work -= work * task.is_urgent
+    if task.is_urgent:
+        row.urgent_work -= work
     remove(fleet.tickets, row, ticket)
 
 

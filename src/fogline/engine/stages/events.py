@@ -1,0 +1,149 @@
+"""What follows when a model fires. A deadline or a failure is handled once, in `_withdraw`, at any stage."""
+
+from fogline.compiled.functions import helper, routine
+from fogline.engine.handing import (
+    AWAITING,
+    BEING_PLACED,
+    CLEAR,
+    COMING_HOME,
+    FAIL,
+    IN_TRANSFER,
+    LOADING,
+    ON_SHARED,
+    QUEUED,
+    REPLYING,
+    RUNNING,
+    STRANDED,
+    UPLOADING,
+    hand_over,
+    model_of,
+    tell,
+    tell_rooms,
+)
+from fogline.engine.stages.leaving import end_later, give_slot_back, leave_processor
+from fogline.engine.stages.running import (
+    come_to_door,
+    end_sharing,
+    queue,
+    run_in_room,
+    seat_unplanned,
+)
+from fogline.engine.stages.setting_out import go_on
+from fogline.engine.tally import sample_awake
+from fogline.engine.world import (
+    DEADLINES,
+    OUTAGES,
+    Options,
+    World,
+)
+from fogline.models import slots
+from fogline.models.base import CANCEL, FIRE, START
+from fogline.placement.failures import evict, readmit, remove_unplaced
+from fogline.placement.fleet import DROPPED, FINISHED, NONE
+from fogline.scenario.outages import FAILS, IS_NOTICED
+
+
+@routine
+def fire(world: World, options: Options, rank: int, now: float) -> int:
+    """A model's time has come. Gives the ticket of a task that is to be placed now, or NONE."""
+    ticket = tell(options, rank, FIRE, now, NONE)
+    if ticket == NONE:
+        return NONE
+    world.fleet.now = now
+    if rank == OUTAGES:
+        _befall(world, options, options.outages[ticket].machine, options.outages[ticket].what)
+        return NONE
+    progress = world.progress[ticket]
+    if rank == DEADLINES:
+        _drop(world, options, ticket)
+    elif progress.stage < BEING_PLACED:
+        return go_on(world, options, ticket, now)
+    elif progress.stage == IN_TRANSFER:
+        progress.upload = world.claims.rows[ticket].seconds
+        if options.rooms:
+            come_to_door(world, options, ticket)
+        else:
+            queue(world, options, ticket, now)
+    elif progress.stage == AWAITING:
+        come_to_door(world, options, ticket)
+    elif progress.stage == LOADING:
+        run_in_room(world, options, ticket)
+    elif progress.stage == ON_SHARED:
+        end_sharing(world, ticket, now)
+    elif progress.stage == UPLOADING:
+        seat_unplanned(world, options, ticket, now)
+    elif progress.stage == REPLYING:
+        progress.stage = COMING_HOME
+        hand_over(world, options, COMING_HOME, START, now, ticket)
+    else:
+        world.fleet.tickets[ticket].reply = 0.0  # it is in the past
+        end_later(world, options, ticket, FINISHED)
+    return NONE
+
+
+@helper
+def _drop(world: World, options: Options, ticket: int) -> None:
+    """A task's deadline has come."""
+    fleet, progress = world.fleet, world.progress[ticket]
+    options.deadlines.rows[ticket].event = NONE
+    _withdraw(world, options, ticket)
+    if progress.stage == BEING_PLACED:
+        remove_unplaced(fleet, ticket)
+        fleet.ended += 1
+    elif progress.stage == UPLOADING or progress.stage == RUNNING:
+        give_slot_back(world, options, ticket, fleet.now, DROPPED)
+    elif IN_TRANSFER <= progress.stage <= STRANDED:
+        leave_processor(world, options, ticket, fleet.now, DROPPED)
+    end_later(world, options, ticket, DROPPED)
+
+
+@routine
+def _withdraw(world: World, options: Options, ticket: int) -> None:
+    """Take a task out of whatever it waits in or crosses. A slot that it holds is still its."""
+    progress = world.progress[ticket]
+    if progress.stage == QUEUED:
+        slots.stop_waiting(world.slots, progress.processor, ticket)
+    elif model_of(progress.stage) != NONE:
+        tell(options, model_of(progress.stage), CANCEL, world.fleet.now, ticket)
+
+
+@helper
+def _befall(world: World, options: Options, machine: int, what: int) -> None:
+    fleet, host, now = world.fleet, world.hosts[machine], world.fleet.now
+    if what == FAILS:
+        host.is_down = True
+        tell_rooms(world, options, FAIL, machine)
+        for holds_slot in range(2):  # those that wait go first, so that none gets a slot
+            first, ticket = fleet.machines[machine].first_slot, fleet.machines[machine].head
+            while ticket != NONE:
+                _strand(world, options, ticket, holds_slot)
+                ticket = fleet.tickets[ticket].next
+            for slot in range(first, first + fleet.slots[machine]):
+                if fleet.holder[slot] != NONE:
+                    _strand(world, options, fleet.holder[slot], holds_slot)
+        return
+    sample_awake(world.tally, fleet, now)
+    if what == IS_NOTICED:
+        known = fleet.unplaced[0].tail
+        tell_rooms(world, options, CLEAR, machine)
+        evict(fleet, world.policy, now, machine)
+        ticket = fleet.unplaced[0].head if known == NONE else fleet.tickets[known].next
+        while ticket != NONE:
+            world.progress[ticket].stage = BEING_PLACED
+            world.tally.retries += fleet.tickets[ticket].number >= world.tally.first
+            ticket = fleet.tickets[ticket].next
+    else:
+        host.is_down, host.up_at, world.links.links[machine].free_at = False, now, 0.0
+        readmit(fleet, now, machine)
+    options.retries = fleet.unplaced_count
+
+
+@routine
+def _strand(world: World, options: Options, ticket: int, holds_slot: int) -> None:
+    progress = world.progress[ticket]
+    if (progress.stage == UPLOADING or progress.stage == RUNNING) == holds_slot:
+        _withdraw(world, options, ticket)
+        if holds_slot:
+            held = max(world.fleet.now - progress.holds_from, 0.0)
+            slots.release(world.slots, progress.processor, progress.event, held)
+        progress.stage = STRANDED
