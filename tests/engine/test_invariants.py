@@ -96,7 +96,7 @@ def played(document, policy, seed, is_checked):
     return half
 
 
-@settings(max_examples=int(__import__("os").environ.get("N", 200)))
+@settings(max_examples=200)
 @given(scenarios(), st.integers(0, 1000))
 def test_the_rules_hold_after_every_event(case, seed):
     checked, free = played(*case, seed, True), played(*case, seed, False)

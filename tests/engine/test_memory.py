@@ -330,3 +330,10 @@ def test_what_cannot_run_is_named_before_the_run(tasks, assets, message):
 def test_a_price_needs_its_unit():
     with pytest.raises(fogline.InputError, match=r'price.*"0.40/h"'):
         run(traced([{"price": 0.4}], [(0.0, 1)]))
+
+
+@pytest.mark.parametrize("policy", ["round-robin", "adaptive"])
+def test_a_load_takes_its_tasks_time_or_else_its_assets_even_when_made_ahead(policy):
+    tasks = [(0.0, 1, "m", 2.0), (1000.0, 1, "m", None), (2000.0, 1, "m", 50.0)]
+    document = traced(boxes("a"), tasks, (*COLUMNS[:3], "load"), {"columns": {"load": "load"}})
+    assert run(document | {"assets": MODELS}, policy)[0]["load"].to_list() == [2, 20, 50]

@@ -156,7 +156,13 @@ def _load_ahead(world: World, memories: Memories, machine: int, asset: int) -> N
     count_awake(fleet, machine)
     if not was_awake:
         host.up_at = fleet.link_free[machine] = now + host.boot
-    ready = memory.load_ahead(memories, machine, asset, max(host.up_at, now), memories.loads[asset])
+    seconds, ticket = memories.loads[asset], fleet.room.unstarted[machine].head
+    for _ in range(CANDIDATES):  # a load for a task that waits takes what that task's would
+        if ticket != NONE and memories.needs[ticket].asset == asset:
+            seconds = memories.needs[ticket].load
+        elif ticket != NONE:
+            ticket = fleet.room.stays[ticket].next
+    ready = memory.load_ahead(memories, machine, asset, max(host.up_at, now), seconds)
     if ready >= now:
         idle_timeout = fleet.machines[machine].idle_timeout
         fleet.sleeps_at[machine] = max(fleet.sleeps_at[machine], ready + idle_timeout)

@@ -118,7 +118,11 @@ class Role:
     has_argument: bool = False
 
 
-CHOOSE_MACHINE = Role(Fleet, _take_machine, "a machine that may take the task, or a score for each")
+CHOOSE_MACHINE = Role(
+    Fleet,
+    _take_machine,
+    "a machine that may take the task (`kit.may_take`: its kind, up, and large enough), or a score for each",
+)
 CHOOSE_SIDE = Role(Fleet, _take_truth, "True or False")
 HEAR_FINISH = Role(Fleet, _take_nothing, "")
 SCORE_WAITER = Role(Fleet, _take_reward, "a finite number")

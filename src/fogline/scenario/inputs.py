@@ -72,7 +72,7 @@ def _with_sources(scenario: Scenario, workload: Workload, alarms: Alarms | None)
         unknown = [
             name for name, row in zip(workload.devices, rows, strict=True) if name and row < 0
         ]
-        if unknown and rows.max() >= 0:
+        if unknown and (rows.max() >= 0 or not (scenario.lends or sources.are_sending.any())):
             raise InputError(
                 f"{workload.tasks.file}: the device {quote(unknown[0])} is not among the scenario's."
                 f" {suggest(unknown[0], numbers)}"

@@ -87,7 +87,7 @@ def with_needs(scenario: Scenario, workload: Workload) -> Workload:
     ):
         raise InputError(
             f"{scenario.name}: assets: {quote(untimed[0])} has no `load`. Give one, or name a column"
-            ' of the trace that has load times, like columns = { load = "..." }.'
+            ' of the trace that has load times and is not empty, like columns = { load = "..." }.'
         )
     loads: list[Distribution | None] = [each.load for each in assets.found]
     sizes = np.array([each.memory for each in assets.found], float).round()
@@ -128,5 +128,7 @@ def _check_fit(
         )
         raise InputError(
             f"{workload.tasks.file or scenario.name}: {which} needs {' and '.join(wanted)}{included}."
-            " No machine that takes it has that. Enlarge one, or `exclude` such tasks."
+            " No machine that takes it has that. Enlarge one"
+            + ", or `exclude` such tasks" * bool(trace)
+            + "."
         )

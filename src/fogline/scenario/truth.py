@@ -90,7 +90,7 @@ def draw_truth(
 
 
 def _draw_loads(workload: Workload, seed: int) -> NDArray[np.float64]:
-    """Where a trace has load times, an asset's own is their mean: what it takes with no task."""
+    """One that declares no load takes the mean of its own in the trace, or else of all."""
     needs, trace = workload.kinds.needs, workload.trace
     if not (needs and needs.assets):
         return np.zeros(0)
@@ -102,12 +102,11 @@ def _draw_loads(workload: Workload, seed: int) -> NDArray[np.float64]:
         asset = trace["asset"] if "asset" in trace else needs.of_kinds["asset"][trace["kind"]]
         is_given = (asset >= 0) & (trace["load"] >= 0)
         asset, given = asset[is_given], trace["load"][is_given]
-        seen, is_declared = (
-            np.bincount(asset, minlength=count),
-            [each is not None for each in needs.loads],
+        seen = np.bincount(asset, minlength=count)
+        means = np.where(
+            seen, np.bincount(asset, given, count) / seen.clip(1), given.sum() / max(len(given), 1)
         )
-        others = np.where(is_declared, loads, given.mean() if len(given) else 0.0)
-        loads = np.where(seen, np.bincount(asset, given, count) / seen.clip(1), others)
+        loads = np.where([each is not None for each in needs.loads], loads, means)
     return loads
 
 

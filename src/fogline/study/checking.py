@@ -55,6 +55,14 @@ def _check_placement(policy: Named, name: str, file: Path) -> None:
 
     log(tasks, outages={"every": 60, "lasts": 20, "detection": 2}, placement={"link": "reserved"})
     log(tasks.head(50).with_columns(arrival=0, runtime=0, size=0), machines=[{}])
+    log(
+        tasks.with_columns(
+            asset=rng.choice(["", "a", "b"], count), slots=1 + (tasks["kind"] == "paint")
+        ),
+        machines=[each | {"memory": "3 GB", "max_waiting": 3} for each in _MACHINES],
+        assets=[{"match": "*", "memory": "2 GB", "load": 3}],
+        tasks={"file": str(file), "columns": {"slots": "slots"}},
+    )
     before = log(tasks)
     _require(before.equals(log(tasks)), name, _UNSTEADY)
     _require(

@@ -36,6 +36,10 @@ def tasks(
     if workload.kinds.needs and "asset" in table.columns:
         assets = pl.Series([*workload.kinds.needs.assets, None], dtype=pl.String)
         table = table.with_columns(asset=assets.gather(table["asset"]))
+    if named := [
+        f'{role} = "{role}"' for role in workload.tasks.only_if_named if role in table.columns
+    ]:
+        _log.warning(f"To replay these tasks, write columns = {{ {', '.join(named)} }}.")
     known = pl.col(pl.Float64).replace(np.inf, None).fill_nan(None)
     return table.with_columns(known, kind=pl.Series(workload.kinds.names).gather(table["kind"]))
 

@@ -185,7 +185,7 @@ class PlacementStudy(Study):
     def results(self, runs: Sequence[Run]) -> PlacementResults:
         demands = [run.demand for run in runs if run.demand]
         load = float(np.mean([demand.load for demand in demands]))
-        if load > 1:
+        if load > 1 and all(each.max_waiting is None for each in self.scenario.machines):
             which = " that offloads all" * ("ran_locally" in runs[0].outcome.figures)
             self.note(
                 f"The load is about {load:.0%} of what the machines can carry, so queues grow"
