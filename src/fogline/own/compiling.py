@@ -121,7 +121,7 @@ class Role:
 CHOOSE_MACHINE = Role(
     Fleet,
     _take_machine,
-    "a machine that may take the task (`kit.may_take`: its kind, up, and large enough), or a score for each",
+    "a machine that may take the task (up, of its kind, and large enough), or a score for each",
 )
 CHOOSE_SIDE = Role(Fleet, _take_truth, "True or False")
 HEAR_FINISH = Role(Fleet, _take_nothing, "")
