@@ -49,6 +49,9 @@ COMING_HOME = 15  # and then on its device's
     CLEAR,
     LET_IN,
 ) = range(11)
+MOVE_ON, REJECT, START_WAITERS = range(
+    11, 14
+)  # these change stages: of a task, twice, and at a machine
 
 
 @helper

@@ -1,11 +1,11 @@
 """Between the stages and machines with rooms: it tells `models.memory` what happens, and the forecast
-what a policy may know of that. It is one hook, so it is compiled only for a scenario that needs it.
+what a policy may know of that. It changes no stage.
 """
 
 import numpy as np
 
 from fogline import holdings
-from fogline.compiled.functions import Hook, call, from_address, helper, routine
+from fogline.compiled.functions import call, from_address, helper, routine
 from fogline.compiled.structs import numba_type
 from fogline.engine.handing import (
     ARRIVED,
@@ -33,7 +33,8 @@ CANDIDATES = 32  # a policy chooses the next task among so many of the first tha
 _memories_at = from_address(numba_type(Memories))
 
 
-def _handle(world: World, options: Options, what: int, subject: int) -> int:
+@routine
+def handle(world: World, options: Options, what: int, subject: int) -> int:
     """The subject is a ticket or a machine, as `handing` lists."""
     fleet, memories = world.fleet, _memories_at(options.memories)
     if what == BORN_WITH:
@@ -166,6 +167,3 @@ def _load_ahead(world: World, memories: Memories, machine: int, asset: int) -> N
     if ready >= now:
         idle_timeout = fleet.machines[machine].idle_timeout
         fleet.sleeps_at[machine] = max(fleet.sleeps_at[machine], ready + idle_timeout)
-
-
-HOOK = Hook(_handle)

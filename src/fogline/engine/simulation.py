@@ -8,10 +8,10 @@ import numpy as np
 
 from fogline.compiled.slices import Progress, Slicer
 from fogline.compiled.structs import Struct
-from fogline.engine import rooms
 from fogline.engine.checker import check
 from fogline.engine.loop import FAILED, GENERAL, LATEST, NEVER, PAUSED, play_general, play_plain
 from fogline.engine.meters import Meters, Outcome, measure, read_meters
+from fogline.engine.stages import in_rooms
 from fogline.engine.tally import new_tally
 from fogline.engine.world import Options, feed, new_options, new_world
 from fogline.errors import InputError
@@ -54,7 +54,7 @@ class Simulation:
         self.models: dict[int, Any] = {}
         if plan.is_general or plan.is_checked or not truth.is_plain:
             self.options, self.models = new_options(truth, self.world, plan.rates)
-            self.options.rooms = rooms.HOOK.address if site.rooms else 0
+            self.options.rooms = in_rooms.HOOK.address if site.rooms else 0
         self._slicer, self._warm = Slicer(), None if plan.warm_up else Meters()
         tally.first = plan.tasks if plan.warm_up else 0
 

@@ -9,7 +9,7 @@ from fogline.engine.handing import (
     FAIL,
     IN_TRANSFER,
     LOADING,
-    ON_SHARED,
+    MOVE_ON,
     QUEUED,
     REPLYING,
     RUNNING,
@@ -22,10 +22,7 @@ from fogline.engine.handing import (
 )
 from fogline.engine.stages.leaving import end_later, give_slot_back, leave_processor
 from fogline.engine.stages.running import (
-    come_to_door,
-    end_sharing,
     queue,
-    run_in_room,
     seat_unplanned,
 )
 from fogline.engine.stages.setting_out import go_on
@@ -61,15 +58,11 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
     elif progress.stage == IN_TRANSFER:
         progress.upload = world.claims.rows[ticket].seconds
         if options.rooms:
-            come_to_door(world, options, ticket)
+            tell_rooms(world, options, MOVE_ON, ticket)
         else:
             queue(world, options, ticket, now)
-    elif progress.stage == AWAITING:
-        come_to_door(world, options, ticket)
-    elif progress.stage == LOADING:
-        run_in_room(world, options, ticket)
-    elif progress.stage == ON_SHARED:
-        end_sharing(world, ticket, now)
+    elif LOADING <= progress.stage <= AWAITING:
+        tell_rooms(world, options, MOVE_ON, ticket)
     elif progress.stage == UPLOADING:
         seat_unplanned(world, options, ticket, now)
     elif progress.stage == REPLYING:

@@ -9,12 +9,12 @@ from fogline.engine.handing import (
     LEFT,
     REPLYING,
     RUNNING,
+    START_WAITERS,
     tell,
     tell_rooms,
     wait,
 )
 from fogline.engine.stages.running import (
-    let_in,
     seat,
 )
 from fogline.engine.world import (
@@ -79,7 +79,7 @@ def leave_processor(
         tell_rooms(world, options, LEFT, ticket)
     core.leave(world.fleet, world.policy, now, ticket, outcome, ran)
     if options is not None and options.rooms:
-        let_in(world, options, progress.processor)
+        tell_rooms(world, options, START_WAITERS, progress.processor)
 
 
 @routine

@@ -14,13 +14,13 @@ from fogline.engine.handing import (
     ON_OWN_LINK,
     ON_UPLINK,
     PLACED,
+    REJECT,
     STRANDED,
     foresee_sides,
     hand_over,
     tell,
     tell_rooms,
 )
-from fogline.engine.stages.leaving import end_later
 from fogline.engine.stages.running import (
     queue,
 )
@@ -34,7 +34,7 @@ from fogline.models import links
 from fogline.models.base import START
 from fogline.placement import core, sides
 from fogline.placement.failures import add_unplaced, remove_unplaced
-from fogline.placement.fleet import NONE, REJECTED
+from fogline.placement.fleet import NONE
 from fogline.placement.forecast import is_awake, look_past_waiters
 
 UNANSWERED, MISANSWERED = -2, -3  # in place of the ticket of a task that is ready to be placed
@@ -147,7 +147,7 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
     if options is not None and options.rooms:
         if fleet.room.hosts[machine].is_full:
             fleet.link_free[machine], fleet.room.wish_count = link_free, 0
-            _reject(world, options, ticket)
+            tell_rooms(world, options, REJECT, ticket)
             return
         tell_rooms(world, options, PLACED, ticket)
     if options is not None and (host.is_down or not options.plans_uploads):
@@ -161,9 +161,3 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
         world.links.links[machine], host.up_at, 8 * fleet.tickets[ticket].size, not fleet.reserved
     )
     queue(world, options, ticket, fleet.now)
-
-
-@routine
-def _reject(world: World, options: Options, ticket: int) -> None:
-    core.leave(world.fleet, world.policy, world.fleet.now, ticket, REJECTED, 0.0)
-    end_later(world, options, ticket, REJECTED)
