@@ -57,7 +57,7 @@ def _check_placement(policy: Named, name: str, file: Path) -> None:
     log(tasks.head(50).with_columns(arrival=0, runtime=0, size=0), machines=[{}])
     log(
         tasks.with_columns(
-            asset=rng.choice(["", "a", "b"], count), slots=1 + (tasks["kind"] == "paint")
+            asset=rng.choice(["", "a", "b"], count), slots=rng.integers(1, 3, count)
         ),
         machines=[each | {"memory": "3 GB", "max_waiting": 3} for each in _MACHINES],
         assets=[{"match": "*", "memory": "2 GB", "load": 3}],
