@@ -94,11 +94,7 @@ def _cached(compiled: Any) -> Any:
 
 def kernel(function: _F) -> _F:
     """Compile a function that Python calls, on its first call."""
-    options = {
-        "nogil": True,
-        "error_model": "numpy",
-        "no_cfunc_wrapper": True,
-    }
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     return cast("_F", _cached(numba.njit(**options)(_keyed(function))))
 
 

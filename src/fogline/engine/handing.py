@@ -35,23 +35,12 @@ STRANDED = 13  # on a machine that has failed, which nobody knows yet
 REPLYING = 14  # its answer is on its machine's link
 COMING_HOME = 15  # and then on its device's
 
-# What `rooms` is told or asked: of a task, of the policy's wishes, and of a machine.
-(
-    BORN_WITH,
-    FORESEE_ROOM,
-    FORESEE_CHOICE,
-    PLACED,
-    IS_EARLY,
-    ARRIVED,
-    LEFT,
-    GRANT,
-    FAIL,
-    CLEAR,
-    LET_IN,
-) = range(11)
-MOVE_ON, REJECT, START_WAITERS = range(
-    11, 14
-)  # these change stages: of a task, twice, and at a machine
+# What `rooms` is told or asked, by its subject. The first three also change stages.
+MOVE_ON, REJECT = range(2)  # a task
+START_WAITERS = 2  # a machine
+BORN_WITH, FORESEE_ROOM, FORESEE_CHOICE, PLACED, IS_EARLY, ARRIVED, LEFT = range(3, 10)  # a task
+FAIL, CLEAR, LET_IN = range(10, 13)  # a machine
+GRANT = 13  # none: it is about the policy's wishes
 
 
 @helper

@@ -103,11 +103,9 @@ def _let_next_in(world: World, options: Options, memories: Memories, machine: in
     if not memory.has_room(memories, machine, ticket):
         return NONE
     ready, is_cold = memory.let_in(memories, machine, ticket, fleet.now)
-    progress, world.claims.rows[ticket].not_before = world.progress[ticket], ready
-    progress.load, progress.is_cold = (
-        progress.load + (ready - fleet.now),
-        progress.is_cold | is_cold,
-    )
+    world.claims.rows[ticket].not_before = ready
+    world.progress[ticket].load += ready - fleet.now
+    world.progress[ticket].is_cold |= is_cold
     foresight.note_started(fleet, ticket, ready > fleet.now)
     return ticket
 
@@ -159,10 +157,12 @@ def _load_ahead(world: World, memories: Memories, machine: int, asset: int) -> N
         host.up_at = fleet.link_free[machine] = now + host.boot
     seconds, ticket = memories.loads[asset], fleet.room.unstarted[machine].head
     for _ in range(CANDIDATES):  # a load for a task that waits takes what that task's would
-        if ticket != NONE and memories.needs[ticket].asset == asset:
+        if ticket == NONE:
+            break
+        if memories.needs[ticket].asset == asset:
             seconds = memories.needs[ticket].load
-        elif ticket != NONE:
-            ticket = fleet.room.stays[ticket].next
+            break
+        ticket = fleet.room.stays[ticket].next
     ready = memory.load_ahead(memories, machine, asset, max(host.up_at, now), seconds)
     if ready >= now:
         idle_timeout = fleet.machines[machine].idle_timeout

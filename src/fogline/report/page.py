@@ -32,9 +32,7 @@ class Section:
     grid: Grid | None = None
     remarks: Sequence[str] = ()
     charts: Sequence[Chart] = ()
-    is_detail: bool = (
-        False  # it is folded away in the report, and left out in a terminal or notebook
-    )
+    is_detail: bool = False  # folded away in the report, and left out elsewhere
 
 
 @dataclass(frozen=True)

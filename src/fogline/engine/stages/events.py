@@ -21,18 +21,10 @@ from fogline.engine.handing import (
     tell_rooms,
 )
 from fogline.engine.stages.leaving import end_later, give_slot_back, leave_processor
-from fogline.engine.stages.running import (
-    queue,
-    seat_unplanned,
-)
+from fogline.engine.stages.running import queue, seat_unplanned
 from fogline.engine.stages.setting_out import go_on
 from fogline.engine.tally import sample_awake
-from fogline.engine.world import (
-    DEADLINES,
-    OUTAGES,
-    Options,
-    World,
-)
+from fogline.engine.world import DEADLINES, OUTAGES, Options, World
 from fogline.models import slots
 from fogline.models.base import CANCEL, FIRE, START
 from fogline.placement.failures import evict, readmit, remove_unplaced

@@ -26,11 +26,7 @@ from fogline.engine.handing import (
 )
 from fogline.engine.stages.leaving import end_later
 from fogline.engine.stages.running import run
-from fogline.engine.world import (
-    SHARING,
-    Options,
-    World,
-)
+from fogline.engine.world import SHARING, Options, World
 from fogline.models import links, slots
 from fogline.models.base import START
 from fogline.placement import core

@@ -14,14 +14,8 @@ from fogline.engine.handing import (
     tell_rooms,
     wait,
 )
-from fogline.engine.stages.running import (
-    seat,
-)
-from fogline.engine.world import (
-    DEADLINES,
-    Options,
-    World,
-)
+from fogline.engine.stages.running import seat
+from fogline.engine.world import DEADLINES, Options, World
 from fogline.models import links, slots
 from fogline.models.base import CANCEL
 from fogline.placement import core, sides

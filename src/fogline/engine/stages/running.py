@@ -3,16 +3,8 @@
 import numpy as np
 
 from fogline.compiled.functions import helper, routine
-from fogline.engine.handing import (
-    QUEUED,
-    RUNNING,
-    UPLOADING,
-    wait,
-)
-from fogline.engine.world import (
-    Options,
-    World,
-)
+from fogline.engine.handing import QUEUED, RUNNING, UPLOADING, wait
+from fogline.engine.world import Options, World
 from fogline.models import links, slots
 from fogline.placement import core, sides
 from fogline.placement.fleet import NONE
@@ -70,12 +62,9 @@ def seat_unplanned(world: World, options: Options, ticket: int, now: float) -> N
 def run(world: World, options: Options | None, ticket: int, start: float) -> None:
     progress = world.progress[ticket]
     processor = world.slots.processors[progress.processor]
-    progress.start = start
+    progress.start, progress.run = start, progress.runtime / processor.speed
     if options is not None:
-        progress.stage, progress.run = (
-            RUNNING,
-            progress.runtime / processor.speed * progress.stretch,
-        )
+        progress.stage, progress.run = RUNNING, progress.run * progress.stretch
         if processor.profile != STEADY:
             work = progress.runtime * progress.stretch
             progress.run = slots.run_time(world.slots, progress.processor, start, work)

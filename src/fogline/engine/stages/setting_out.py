@@ -21,15 +21,8 @@ from fogline.engine.handing import (
     tell,
     tell_rooms,
 )
-from fogline.engine.stages.running import (
-    queue,
-)
-from fogline.engine.world import (
-    ASK,
-    DEADLINES,
-    Options,
-    World,
-)
+from fogline.engine.stages.running import queue
+from fogline.engine.world import ASK, DEADLINES, Options, World
 from fogline.models import links
 from fogline.models.base import START
 from fogline.placement import core, sides
@@ -139,7 +132,6 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
     fleet, host, progress = world.fleet, world.hosts[machine], world.progress[ticket]
     host.up_at = max(host.up_at, fleet.now + pick(is_awake(fleet, machine), 0.0, host.boot))
     progress.processor, progress.boot = machine, host.up_at - fleet.now
-    progress.run = progress.runtime / world.slots.processors[machine].speed
     link_free = fleet.link_free[machine]
     if options is not None and world.policy.is_blind:
         tell_rooms(world, options, FORESEE_CHOICE, ticket)
