@@ -11,8 +11,8 @@ import tomllib
 from pathlib import Path
 
 SCRIPTS = (
-    "simulator adaptive assets dqn lending lending_quality joint bench cluster footprint traces interfaces"
-    " service live_placement live_lending"
+    "simulator adaptive assets homes dqn lending lending_quality joint bench cluster footprint"
+    " traces interfaces service model_servers live_placement live_lending"
 )
 HALVES = {"adaptive": "tasks", "assets": "assets", "lending_quality": "emergencies"}
 

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from common import print_table, race, use_one_core
+from common import print_table, race, search, use_one_core
 
 if sys.argv[1:] != ["tune"]:
     use_one_core()
@@ -54,7 +54,7 @@ def ratios(ours, rivals):
 
 
 def tune(folder):
-    """The cross-entropy method. It seeks the least delay, on no more machine-hours than warm-first."""
+    """It seeks the least delay, on no more machine-hours than warm-first."""
     cases = [sessions.scenario(seed, folder, 4000) for seed in range(32)]
     rivals = [outcomes(case, [*COMMON, "earliest-finish"], 2) for case in cases]
 
@@ -64,12 +64,7 @@ def tune(folder):
         _, delay, tail, hours = np.log(list(map(ratios, ours, rivals))).T
         return np.mean(delay + 0.1 * tail + 2 * hours.clip(0))
 
-    rng, mean = np.random.default_rng(0), np.log([Keeper._defaults[name] for name in TUNED])
-    spread = np.full(len(mean), 0.5)
-    for _ in range(8):
-        best = np.array(sorted(mean + spread * rng.standard_normal((18, len(mean))), key=cost)[:5])
-        mean, spread = best.mean(axis=0), 0.6 * spread + 0.4 * best.std(axis=0)
-    print(dict(zip(TUNED, np.exp(mean).round(2).tolist(), strict=True)), cost(mean))
+    print(*search(cost, {name: Keeper._defaults[name] for name in TUNED}, 8))
 
 
 def quality(folder):

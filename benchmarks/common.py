@@ -27,6 +27,18 @@ def race(contenders, rounds=5):
     return best
 
 
+def search(cost, constants, rounds):
+    """The cross-entropy method, on the constants' logarithms. Gives the best, and their cost."""
+    import numpy as np  # not before `use_one_core`
+
+    rng, mean = np.random.default_rng(0), np.log(list(constants.values()))
+    spread = np.full(len(mean), 0.5)
+    for _ in range(rounds):
+        best = np.array(sorted(mean + spread * rng.standard_normal((18, len(mean))), key=cost)[:5])
+        mean, spread = best.mean(axis=0), 0.6 * spread + 0.4 * best.std(axis=0)
+    return dict(zip(constants, np.exp(mean).round(2).tolist(), strict=True)), cost(mean)
+
+
 def print_table(title, headers, rows):
     table = Table(*headers, box=box.MARKDOWN)
     for row in rows:

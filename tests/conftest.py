@@ -80,3 +80,19 @@ def lab():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     with made:
         yield made
+
+
+@pytest.fixture
+def mock():
+    """Starts made-up model servers, and stops them afterwards."""
+    from boxes import Mock
+
+    started = []
+
+    def start(*figures, **named):
+        started.append(Mock(*figures, **named))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.close()

@@ -33,7 +33,16 @@ def on_loopback(*words, env=None, **options):
 
 class Service:
     def __init__(
-        self, scenario, *words, name="site", port=0, token=None, lab=None, host="hub", prefix=()
+        self,
+        scenario,
+        *words,
+        name="site",
+        port=0,
+        token=None,
+        lab=None,
+        host="hub",
+        prefix=(),
+        env=None,
     ):
         folder, start = (lab.folder, partial(lab.start, host)) if lab else (".", on_loopback)
         self._connect = partial(lab.connect, host) if lab else socket.create_connection
@@ -43,13 +52,15 @@ class Service:
         )
         self.token, self._said = token, self.file.with_suffix(".log")
         line = ["demo"]
-        if scenario is not None:
+        if isinstance(scenario, list):  # of addresses
+            line = ["serve", "--state", self.state, *(f"--machine={each}" for each in scenario)]
+        elif scenario is not None:
             self.write(scenario)
             line = ["serve", self.file, "--state", self.state]
         with self._said.open("wb") as said:
             self.process = start(
                 *(*prefix, sys.executable, "-m", "fogline", *line, "--port", port, *words),
-                env={"FOGLINE_TOKEN": token or ""},
+                env={"FOGLINE_TOKEN": token or ""} | (env or {}),
                 stdout=said,
                 stderr=said,
             )

@@ -98,7 +98,7 @@ def take(holdings: Holdings, machine: int, asset: int, own: float, now: float) -
             memory.idle -= holdings.sizes[asset]
         copy.users += 1
     while memory.used > memory.capacity:
-        _evict(holdings, memory, memory.head)
+        evict(holdings, memory, memory.head)
     return is_missing
 
 
@@ -125,7 +125,7 @@ def can_spare(holdings: Holdings, machine: int, size: float, evicts: bool) -> bo
         if not copy.wanted:
             free += holdings.sizes[asset_of(holdings, evicted)]
             if evicts:
-                _evict(holdings, memory, evicted)
+                evict(holdings, memory, evicted)
     return free >= size
 
 
@@ -134,11 +134,12 @@ def empty(holdings: Holdings, machine: int) -> None:
     """For a machine that has no task."""
     memory = holdings.memories[machine]
     while memory.head != NONE:
-        _evict(holdings, memory, memory.head)
+        evict(holdings, memory, memory.head)
 
 
 @helper
-def _evict(holdings: Holdings, memory: Memory, number: int) -> None:
+def evict(holdings: Holdings, memory: Memory, number: int) -> None:
+    """For a copy that is idle."""
     asset = asset_of(holdings, number)
     remove(holdings.copies, memory, number)
     holdings.copies[number].is_held = False

@@ -12,6 +12,7 @@ from fogline.live.placing.dispatch import Dispatch, Order
 from fogline.live.placing.members import Job, Verdict, Way, declared_members
 from fogline.live.placing.placer import Placer
 from fogline.live.placing.policy import LivePolicy
+from fogline.live.servers.catalogue import Catalogue
 from fogline.scenario.loading import load_scenario
 from fogline.study.entrants import entrants
 
@@ -19,7 +20,7 @@ from fogline.study.entrants import entrants
 def dispatch_of(document, policy="least-connections"):
     scenario = load_scenario(document, {}, live=True)
     (entrant,) = entrants([policy], ["placement"])["placement"]
-    placer = Placer(scenario, LivePolicy(entrant, scenario.placement, None), {})
+    placer = Placer(scenario, LivePolicy(entrant, scenario.placement, None), {}, Catalogue({}))
     dispatch, members = Dispatch(placer, scenario.serve), declared_members(scenario)
     for member in members:
         member.is_up = member.is_worker = True

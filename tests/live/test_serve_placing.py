@@ -173,7 +173,7 @@ class Machine(BaseHTTPRequestHandler):
     protocol_version, gate, seen = "HTTP/1.1", threading.Event(), []
 
     def do_GET(self):
-        if self.path.startswith("/base/broken"):
+        if self.path == "/base/broken/x":
             self.send_error(500)
             return
         if self.path == "/base/stream" or self.path == "/base/break":
@@ -332,7 +332,9 @@ def test_a_machine_that_fails_fast_is_passed_over_and_teaches_nothing(serve, url
         }
     )
     assert [service.call("GET", "/v1/forward/chat/x")[0] for _ in range(5)] == [500] * 3 + [200] * 2
-    assert pl.read_csv(service.state / "tasks.csv")["machine"].to_list() == ["good"] * 2
+    logged = pl.read_csv(service.state / "tasks.csv").select("machine", "outcome").rows()
+    assert logged == [("broken", "failed")] * 3 + [("good", "finished")] * 2
+    assert fogline.compare(service.state / "fleet.toml", "hybrid", seeds=1).placement.count == 2
 
 
 def test_a_busy_kind_holds_up_no_other_and_a_broken_stream_no_other_stream(serve, url):

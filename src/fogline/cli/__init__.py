@@ -15,7 +15,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # importing Numba makes many objects and no garbage
     try:
-        from fogline.cli.commands import app
+        from fogline.cli import commands, live  # noqa: F401 (they add themselves to the app)
+        from fogline.cli.app import app
 
         app()
     except InputError as error:

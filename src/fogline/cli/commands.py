@@ -1,8 +1,6 @@
-"""The commands and their options."""
+"""The commands that simulate."""
 
 import json
-import logging
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,72 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import fogline
-from fogline.errors import InputError, needs_extra, printable
-from fogline.files import check_writable, noting_inputs, read_text, whole_files
+from fogline.cli.app import (
+    Policies,
+    Reward,
+    Scenario,
+    Seeds,
+    Settings,
+    Svg,
+    Threads,
+    app,
+    overrides_of,
+)
+from fogline.errors import InputError
+from fogline.files import check_writable, noting_inputs, whole_files
 
 if TYPE_CHECKING:
     from fogline.report.page import Page
-
-app = typer.Typer(
-    help="Try policies for the network's edge on your own traces, then run them live.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-Scenario = Annotated[
-    str | None,
-    typer.Argument(help="A TOML file or a built-in's name.  [default: city]", metavar="[SCENARIO]"),
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="Change a dotted key of the scenario. Repeats."
-    ),
-]
-Policies = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAME",
-        help="A name, a trained file, my_file.py:name, a pair LENDING+PLACEMENT, or all. Repeats.",
-    ),
-]
-Reward = Annotated[
-    str | None, typer.Option(metavar="FILE.py:NAME", help="Your own reward, for dqn and tlrl.")
-]
-Svg = Annotated[
-    bool, typer.Option("--svg", help="Also write each chart as SVG, beside the report.")
-]
-Seeds = Annotated[int, typer.Option(metavar="N", help="How many seeds to run.")]
-Threads = Annotated[int | None, typer.Option(metavar="N", help="[default: one for each core]")]
-
-
-Port = Annotated[int, typer.Option(metavar="N", min=0, max=65_535, help="0 takes any free one.")]
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"fogline {fogline.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _start(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    logger = logging.getLogger("fogline")
-    logger.handlers, logger.propagate = [_Notes()], False
-    logger.setLevel(logging.INFO)
 
 
 @app.command()
@@ -109,7 +57,7 @@ def compare(
     }
     with noting_inputs(outputs):
         result = fogline.compare(
-            scenario, policy, set=_overrides(settings), log=bool(out), **options
+            scenario, policy, set=overrides_of(settings), log=bool(out), **options
         )
     if as_json:
         print(json.dumps(result.to_json(), indent=1), flush=True)
@@ -153,7 +101,7 @@ def train(
     """Train a policy, and save it for --policy FILE."""
     check_writable(out or Path("trained.policy"))
     trained = fogline.train(
-        scenario, policy, seed=seed, set=_overrides(settings), reward=reward, progress=True
+        scenario, policy, seed=seed, set=overrides_of(settings), reward=reward, progress=True
     )
     if out is None:  # an earlier training is kept, unless the user names its file
         names = (
@@ -193,7 +141,7 @@ def sweep(
         "progress": True,
     }
     result = fogline.sweep(
-        scenario, dict(map(parse_values, vary)), policy, set=_overrides(settings), **options
+        scenario, dict(map(parse_values, vary)), policy, set=overrides_of(settings), **options
     )
     _show(result.page())
     if svg:
@@ -218,7 +166,7 @@ def export(
         raise InputError("Name a file to write, with --tasks or --emergencies.")
     for path, table in ((tasks, fogline.tasks), (emergencies, fogline.emergencies)):
         if path:
-            write_trace(table(scenario, seed=seed, set=_overrides(settings)), path)
+            write_trace(table(scenario, seed=seed, set=overrides_of(settings)), path)
             print(f"Wrote {path}")
 
 
@@ -236,7 +184,7 @@ def reproduce(
 
     report = check_folder(out, "reproduction")[0] if out else Path(f"fogline-{paper}.html")
     check_writable(report)
-    overrides = _overrides(settings)
+    overrides = overrides_of(settings)
     result = fogline.reproduce(paper, seeds=seeds, set=overrides, threads=threads, progress=True)
     result.write_report(report)
     if as_json:
@@ -248,68 +196,6 @@ def reproduce(
     else:
         _show(result.page())
         print(f"Report: {report}")
-
-
-@app.command()
-def serve(
-    scenario: Scenario = None,
-    policy: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="As for compare, one for each half.  [default: adaptive]"
-        ),
-    ] = None,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")
-    ] = "127.0.0.1",
-    port: Port = 8470,
-    state: Annotated[
-        Path, typer.Option(metavar="DIR", help="For its logs, and what survives a restart.")
-    ] = Path("fogline-state"),
-    fragment: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The one that this node runs.  [default: all]"),
-    ] = None,
-    token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="[default: the variable FOGLINE_TOKEN]")
-    ] = None,
-    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve HTTPS.")] = None,
-    tls_key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="If the certificate's file lacks it.")
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print what it would do to interfaces and machines.")
-    ] = False,
-    settings: Settings = None,
-) -> None:
-    """Run a scenario live: place tasks and lend bandwidth, over HTTP and MQTT."""
-    with needs_extra("live"):
-        from fogline.live.service import server
-        from fogline.live.service.parts import Options
-
-    # Workers and commands that it starts do not inherit the token.
-    token = os.environ.pop("FOGLINE_TOKEN", "").strip() or None
-    if token_file and not (token := read_text(token_file, 10_000).strip()):
-        raise InputError(f"{token_file}: holds no token.")
-    if tls_key and not tls_cert:
-        raise InputError("--tls-key needs --tls-cert.")
-    options = Options(scenario, policy or (), _overrides(settings), state, fragment, token, dry_run)
-    server.serve(options, server.Address(host, port, tls_cert, tls_key))
-
-
-@app.command()
-def demo(port: Port = 8470) -> None:
-    """Watch it work: the live service with made-up cameras, and its dashboard."""
-    with needs_extra("live"):
-        from fogline.live.demo.run import run_demo
-
-    run_demo(port)
-
-
-def _overrides(settings: list[str] | None) -> dict[str, Any]:
-    from fogline.scenario.loading import parse_override
-
-    return dict(map(parse_override, settings or ()))
 
 
 def _show(page: "Page") -> None:

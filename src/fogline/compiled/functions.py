@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import compiler, event
@@ -69,6 +70,12 @@ def routine(function: _F) -> _F:
     return cast("_F", register_jitable(**_INNER)(function))
 
 
+@helper
+def widened(number: int) -> int:
+    """A row's small integer or a constant, as any other. Each would have a routine compiled anew."""
+    return np.int64(number)  # type: ignore[return-value]
+
+
 def vectorised(function: _F) -> _F:
     """A routine whose floating-point operations may be reordered."""
     return cast("_F", register_jitable(**_INNER, fastmath=_REORDER)(function))
@@ -96,6 +103,13 @@ def kernel(function: _F) -> _F:
     """Compile a function that Python calls, on its first call."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     return cast("_F", _cached(numba.njit(**options)(_keyed(function))))
+
+
+def compile_now(*kernels: Any) -> None:
+    """For kernels whose annotations are their signatures, so that no first call has to wait."""
+    for each in kernels:
+        hints = get_type_hints(each.py_func, include_extras=True)
+        each.compile(tuple(numba_type(hints[name]) for name in hints if name != "return"))
 
 
 class Hook:

@@ -7,7 +7,7 @@ Python owns all the memory and may swap an array for a larger one between calls.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import (
     Annotated,
@@ -84,6 +84,7 @@ class Rows(Protocol[_R]):
     @overload
     def __getitem__(self, key: int | np.integer[Any]) -> _R: ...
     def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[_R]: ...
 
 
 def rows(row: type[_R], count: int, /, **columns: Any) -> Rows[_R]:

@@ -28,8 +28,8 @@ from fogline.placement.core import count_awake
 from fogline.placement.estimates import learn_load
 from fogline.placement.fleet import NONE
 from fogline.placement.forecast import is_awake
+from fogline.placement.room import CANDIDATES
 
-CANDIDATES = 32  # a policy chooses the next task among so many of the first that wait
 _memories_at = from_address(numba_type(Memories))
 
 

@@ -3,8 +3,10 @@
 import csv
 import io
 import logging
+import math
 import os
 import re
+import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -65,8 +67,20 @@ class State:
             with self.writing():
                 trained.save(self.folder / f"{trained.policy}{tag}.policy")
 
-    def log(self, name: str, header: Sequence[str]) -> "Log":
-        self._logs.append(Log(self, name, header))
+    def log(
+        self,
+        name: str,
+        header: Sequence[str],
+        added: Mapping[str, str] = {},
+        most: float = math.inf,
+    ) -> "Log":
+        """`added` are the columns that an older file lacks, each with the value for its rows."""
+        failures = self.failures
+        if self.folder and added and (self.folder / name).is_file():
+            with self.writing():
+                _add_columns(self.folder / name, header, added)
+        path = self.folder / name if self.folder and self.failures == failures else None
+        self._logs.append(Log(self, path, [*header, *added], most))
         return self._logs[-1]
 
     def write_scenario(self, name: str, document: Mapping[str, Any]) -> None:
@@ -102,12 +116,25 @@ def _check_not_the_users(folder: Path) -> None:
             )
 
 
-class Log:
-    """A CSV file that only grows, by whole lines."""
+def _add_columns(path: Path, header: Sequence[str], added: Mapping[str, str]) -> None:
+    """The older file is kept beside the new one, since that may be trimmed."""
+    with path.open("rb") as old:
+        if old.readline(1000) != ",".join(header).encode() + b"\n":
+            return
+        with whole_files(path) as (draft,), draft.open("wb") as new:
+            new.write(",".join([*header, *added]).encode() + b"\n")
+            rest = ",".join(["", *added.values()]).encode() + b"\n"
+            new.writelines(line[:-1] + rest for line in old if line.endswith(b"\n"))
+            new.flush()
+            shutil.copyfile(path, path.with_stem(f"{path.stem}-version-1"))
 
-    def __init__(self, state: State, name: str, header: Sequence[str]) -> None:
-        self._state, self._file = state, None
-        self.path = state.folder / name if state.folder else None
+
+class Log:
+    """A CSV file that grows by whole lines. Past `most` bytes its older half goes."""
+
+    def __init__(self, state: State, path: Path | None, header: Sequence[str], most: float) -> None:
+        self._state, self._file, self._most = state, None, most
+        self.path = path
         if self.path is None:
             return
         first = ",".join(header).encode() + b"\n"
@@ -138,6 +165,17 @@ class Log:
                     self._file.truncate(self._file.tell() - written)
                     raise OSError("the disk is full")
                 self._header = b""
+                if self.path and self._file.tell() > self._most:
+                    self._trim(self.path)
+
+    def _trim(self, path: Path) -> None:
+        with whole_files(path) as (draft,), path.open("rb") as old, draft.open("wb") as new:
+            new.write(old.readline())
+            old.seek(-int(self._most // 2), os.SEEK_END)
+            old.readline()
+            shutil.copyfileobj(old, new)
+        self.close()
+        self._file = path.open("a+b", buffering=0)
 
     def close(self) -> None:
         if self._file:
@@ -149,9 +187,13 @@ class Log:
 def cell(text: str) -> str:
     """A name as a CSV cell on one line, which no spreadsheet takes for a formula."""
     line = io.StringIO()
-    text = re.sub(FORMULA, r"'\1", " ".join(text.splitlines()))
-    csv.writer(line, lineterminator="").writerow([text, ""])
+    csv.writer(line, lineterminator="").writerow([as_text(text), ""])
     return line.getvalue()[:-1]
+
+
+def as_text(name: str) -> str:
+    """A name as it reads back from a log."""
+    return re.sub(FORMULA, r"'\1", " ".join(name.splitlines()))
 
 
 def write_scenario(path: Path, document: Mapping[str, Any]) -> None:

@@ -37,7 +37,7 @@ def evict(fleet: Fleet, policy: Hooks, now: float, machine: int) -> None:
     count_awake(fleet, machine)
     fleet.sleeps_at[machine], row.replan_at = -np.inf, np.inf
     fleet.link_free[machine] = fleet.slot_free[machine] = now
-    _set_open(fleet, machine, False)
+    set_open(fleet, machine, False)
 
 
 @routine
@@ -47,7 +47,7 @@ def readmit(fleet: Fleet, now: float, machine: int) -> None:
     count_awake(fleet, machine)
     if fleet.machines[machine].idle_timeout == np.inf:
         fleet.sleeps_at[machine] = np.inf
-    _set_open(fleet, machine, True)
+    set_open(fleet, machine, True)
 
 
 @helper
@@ -64,7 +64,8 @@ def remove_unplaced(fleet: Fleet, ticket: int) -> None:
 
 
 @helper
-def _set_open(fleet: Fleet, machine: int, is_open: bool) -> None:
+def set_open(fleet: Fleet, machine: int, is_open: bool) -> None:
+    """Whether policies may choose a machine."""
     for pool in range(len(fleet.pool_size)):
         if fleet.takes[pool, machine]:
             fleet.pools[pool, machine], count = machine if is_open else BARRED, 0

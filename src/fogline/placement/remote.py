@@ -5,13 +5,13 @@ Real tasks do what simulated ones do not: they end out of turn, are taken back, 
 
 import numpy as np
 
-from fogline.compiled.functions import call, kernel
+from fogline.compiled.functions import call, kernel, routine
 from fogline.compiled.structs import Floats
 from fogline.placement import core
 from fogline.placement.core import Hooks, awake_seconds, count_awake
 from fogline.placement.estimates import appraise
-from fogline.placement.failures import evict, readmit
-from fogline.placement.fleet import FINISHED, NONE, Fleet, may_take
+from fogline.placement.failures import evict, readmit, set_open
+from fogline.placement.fleet import FINISHED, NONE, Fleet, Task, may_take
 from fogline.placement.forecast import (
     is_awake,
     least_delay,
@@ -22,23 +22,16 @@ from fogline.placement.forecast import (
     upload_time,
 )
 
-# What `place` notes about its choice.
-DELAY, RUN, WAS_AWAKE, RIVAL, RIVAL_DELAY, RIVAL_IS_AWAKE = range(6)
+# What `place` notes about its choice, and about the quickest of the other machines.
+DELAY, RUN, LOAD, WAS_AWAKE, RIVAL, RIVAL_DELAY, RIVAL_LOAD, RIVAL_IS_AWAKE = range(8)
+SHUNNED = 1e6  # a machine's `stretch`, from which on it gets the task only if no other may
 
 
 @kernel
-def place(
-    fleet: Fleet,
-    policy: Hooks,
-    now: float,
-    task_is: tuple[int, float, float, float, int, bool],
-    machine: int,
-    notes: Floats,
-) -> tuple[int, int]:
-    """Give a task to `machine` or, for NONE, to the policy's.
+def offer(fleet: Fleet, now: float, task_is: tuple[int, float, float, float, int, bool]) -> int:
+    """`task_is` has its kind, size, arrival, deadline in seconds, device, and whether it is urgent.
 
-    `task_is` has its kind, size, arrival, deadline in seconds, device, and whether it is urgent.
-    Returns its ticket and its machine, which is NONE if the policy chose wrongly.
+    Returns its ticket.
     """
     kind, size, arrival, deadline, device, is_urgent = task_is
     ticket = core.open_ticket(fleet, fleet.admitted, arrival, kind, size)
@@ -48,23 +41,40 @@ def place(
     task.offered = arrival
     if is_urgent:
         look_past_waiters(fleet)
-    if machine == NONE:
+    return ticket
+
+
+@kernel
+def place(fleet: Fleet, policy: Hooks, ticket: int, machine: int, notes: Floats) -> int:
+    """Give a task to `machine` or, for NONE, to the policy's. That is NONE if it chose wrongly."""
+    task, is_free = fleet.tickets[ticket], machine == NONE
+    if is_free:
         machine = core.decide(fleet, policy, task)
     if machine == NONE:
         fleet.ended += 1
         core.retire(fleet, ticket)
-        return NONE, NONE
+        return NONE
+    rival = _quickest_but(fleet, task, machine)
+    if is_free and rival != NONE and fleet.stretch[rival] < SHUNNED <= fleet.stretch[machine]:
+        machine, rival = rival, _quickest_but(fleet, task, rival)
     notes[DELAY], notes[WAS_AWAKE] = predicted_delay(fleet, machine, task), is_awake(fleet, machine)
-    rival, soonest = NONE, np.inf
+    notes[LOAD], notes[RIVAL] = fleet.load[machine], rival
+    if rival != NONE:
+        notes[RIVAL_DELAY], notes[RIVAL_LOAD] = least_delay(fleet, rival, task), fleet.load[rival]
+        notes[RIVAL_IS_AWAKE] = is_awake(fleet, rival)
+    core.assign(fleet, policy, ticket, machine)
+    notes[RUN] = task.run
+    return machine
+
+
+@routine
+def _quickest_but(fleet: Fleet, task: Task, machine: int) -> int:
+    quickest, soonest = NONE, np.inf
     for other in range(len(fleet.slots)):
         delay = least_delay(fleet, other, task)
         if other != machine and delay < soonest and may_take(fleet, other, task):
-            rival, soonest = other, delay
-    notes[RIVAL], notes[RIVAL_DELAY] = rival, soonest
-    notes[RIVAL_IS_AWAKE] = rival != NONE and is_awake(fleet, rival)
-    core.assign(fleet, policy, ticket, machine)
-    notes[RUN] = task.run
-    return ticket, machine
+            quickest, soonest = other, delay
+    return quickest
 
 
 @kernel
@@ -125,6 +135,12 @@ def set_up(fleet: Fleet, policy: Hooks, now: float, machine: int, is_up: bool) -
         readmit(fleet, now, machine)
     else:
         evict(fleet, policy, now, machine)
+
+
+@kernel
+def drain(fleet: Fleet, machine: int, is_draining: bool) -> None:
+    """A machine that is up keeps its tasks, and may not be chosen."""
+    set_open(fleet, machine, not is_draining)
 
 
 @kernel

@@ -9,6 +9,7 @@ from fogline.compiled.structs import FloatGrid, Floats, Ints, Row, Rows, Small, 
 from fogline.holdings import Holdings, new_holdings
 from fogline.scenario.site import Site
 
+CANDIDATES = 32  # a policy chooses the next task among so many of the first that wait
 MOST_WISHES = 16  # loads that a policy may ask for in one call
 
 

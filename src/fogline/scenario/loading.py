@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,21 @@ _SECTIONS = ("placement", "tasks", "lending", "emergencies", "outages", "learnin
 
 
 def load_scenario(
-    source: Source = None, overrides: Mapping[str, Any] | None = None, live: bool = False
+    source: Source = None,
+    overrides: Mapping[str, Any] | None = None,
+    live: bool = False,
+    machines: Sequence[Mapping[str, Any]] = (),
 ) -> Scenario:
-    """Read and check a scenario. `overrides` maps dotted keys to the values that they take."""
+    """Read and check a scenario. `overrides` maps dotted keys to the values that they take.
+
+    `machines` are entries to add to its own.
+    """
     if isinstance(source, Mapping):
-        name, folder, document = "scenario", Path(), plain_values(source)
+        name, folder, document = (
+            "fleet" if machines and not source else "scenario",
+            Path(),
+            plain_values(source),
+        )
     elif not isinstance(source, str | os.PathLike | None):
         raise InputError(
             f"{quote(source)} is not a scenario: a file, a built-in's name or a dictionary."
@@ -39,6 +49,8 @@ def load_scenario(
         name = DEFAULT if source is None else os.fspath(source)
         path = BUILT_IN[name] if source is None else _find(name)
         folder, document = Path() if path in BUILT_IN.values() else path.parent, _parse(path)
+    if machines and isinstance(document.setdefault("machines", []), list):
+        document["machines"] += plain_values(machines)
     if not isinstance(overrides, Mapping | None):
         raise InputError('`set` is a dictionary, like {"placement.beta": 0.8}.')
     for key, value in _flattened(overrides or {}):

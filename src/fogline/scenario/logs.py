@@ -39,6 +39,7 @@ class Layout:
     marks: tuple[str, ...] = ()  # more columns, by which one of the tool's data sets is known
     units: dict[str, str | None] = field(default_factory=dict)  # None where the user must say
     blanks: dict[str, str] = field(default_factory=dict)  # a value that stands for an empty cell
+    exclude: dict[str, list[str]] = field(default_factory=dict)
 
 
 class LogSection(Section):
@@ -86,10 +87,15 @@ class Log:
             r: n for r, n in names.items() if r in section.columns or r not in section.only_if_named
         }
         wanted = {column_key(name) for name in (*names.values(), *section.exclude)}
-        wanted |= {column_key(name) for each in section.layouts for name in each.columns.values()}
+        wanted |= {
+            column_key(name)
+            for each in section.layouts
+            for name in (*each.columns.values(), *each.exclude)
+        }
         self.table: Table = read_table(section.file, wanted, section.sheet)
         self.notes = list(self.table.notes)
-        section = self._section = self._laid_out(section)
+        asked, section = section.exclude, self._laid_out(section)
+        self._section = section
         self._require_rows("has no rows")
         self.columns = {role: self._column(name) for role, name in section.columns.items()}
         present = set(map(column_key, self.table.names)) - set(
@@ -101,7 +107,7 @@ class Log:
         for role in section.units.keys() - self.columns.keys():
             raise self.lacks(f"{role}, whose unit is given,", f'{role} = "..."')
         for name, values in section.exclude.items():
-            self._exclude(self._column(name), values)
+            self._exclude(self._column(name), values, name in asked)
         self._require_rows("has no rows that `exclude` leaves")
 
     def lacks(self, what: str, example: str) -> InputError:
@@ -204,8 +210,13 @@ class Log:
                         f"{self.table.path}: files like this give {quote(layout.columns[role])} in"
                         f' several units. Say which this has, like units = {{ {role} = "Mbit" }}.'
                     )
-                columns = layout.columns | section.columns
-                return section.model_copy(update={"columns": columns, "units": known})
+                columns, exclude = (
+                    layout.columns | section.columns,
+                    layout.exclude | section.exclude,
+                )
+                return section.model_copy(
+                    update={"columns": columns, "units": known, "exclude": exclude}
+                )
         return section
 
     def _ask_for_units(
@@ -281,13 +292,14 @@ class Log:
             return matches[0]
         raise InputError(f"{self.table.path}: {problem}")
 
-    def _exclude(self, name: str, values: list[str]) -> None:
+    def _exclude(self, name: str, values: list[str], is_asked: bool) -> None:
         codes, labels = _coded(self.table.frame[name])
         unwanted = set(map(_value_key, values))
         keep = np.array([_value_key(label) not in unwanted for label in labels], bool)[codes]
-        self.notes.append(
-            f"{self.table.path.name}: excluded {(~keep).sum():,} rows by {quote(name)}."
-        )
+        if is_asked or not keep.all():
+            self.notes.append(
+                f"{self.table.path.name}: excluded {(~keep).sum():,} rows by {quote(name)}."
+            )
         self.table = self.table.where(pl.Series(keep))
 
     def _require_rows(self, problem: str) -> None:

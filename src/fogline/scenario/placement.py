@@ -41,6 +41,12 @@ MAX_SLOTS = 2_000_000  # in the whole fleet
 MAX_RESTRICTED_KINDS = 250  # that machines name in their `kinds`, and likewise in `speed_for`
 MAX_OUTAGES = 10_000_000
 MAX_TASKS = 10_000_000_000
+FAILURES = (
+    "failed",
+    "lost",
+    "dropped",
+    "rejected",
+)  # the outcomes of a live task, but for finished
 
 
 class Machines(Counted):
@@ -64,6 +70,7 @@ class Machines(Counted):
     price: Price = 0.0
     url: Url | None = None
     health: Annotated[str, Field(pattern="^/")] = "/"
+    key_file: Name | None = None
     wake: Command | None = None
     sleep: Command | None = None
 
@@ -255,6 +262,8 @@ class Tasks(LogSection):
             (("SrcName",), "Mbit"),
             ((), "kbit"),
         )
+    ] + [  # and the log of `fogline serve`, whose failures have no run time
+        Layout({}, ("outcome", "tries", "first_token"), exclude={"outcome": list(FAILURES)})
     ]
 
     window: Window | None = None

@@ -26,7 +26,7 @@ from fogline.scenario.placement import (
     Placement,
     Tasks,
 )
-from fogline.scenario.serving import Serve, without_secrets
+from fogline.scenario.serving import Serve, name_of, without_secrets
 from fogline.scenario.signals import Mqtt
 from fogline.tables.table import label_key
 
@@ -92,6 +92,17 @@ class Scenario(Section):
     def _known_version(cls, given: Any) -> Any:
         if str(given.get("version", VERSION)) != str(VERSION):
             raise KeyProblem("version", f"this fogline reads version {VERSION}. Upgrade fogline.")
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_machines(cls, given: Any) -> Any:
+        """Where several entries have no name, those with a `url` go by that."""
+        entries = given["machines"] if isinstance(given.get("machines"), list) else []
+        unnamed = [each for each in entries if isinstance(each, dict) and "name" not in each]
+        for each in unnamed if len(unnamed) > 1 else ():
+            if isinstance(each.get("url"), str) and "{name}" not in each["url"]:
+                each["name"] = name_of(each["url"])
         return given
 
     @model_validator(mode="after")

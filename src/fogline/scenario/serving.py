@@ -19,6 +19,18 @@ def _web_address(url: str) -> str:
     return url.rstrip("/")
 
 
+def name_of(url: str) -> str:
+    """For a machine that was given none: its host, and its port if it states one."""
+    return re.split("[/?#]", url.partition("://")[2] or url)[0].rpartition("@")[2]
+
+
+def machine_from(text: str) -> dict[str, Any]:
+    """A scenario's entry for URL or NAME=URL. An address with no scheme is plain HTTP."""
+    name, url = found.groups() if (found := re.fullmatch(r"([^=/]+)=(.*)", text)) else ("", text)
+    url = url if "://" in url else f"http://{url}"
+    return {"name": name or name_of(url), "url": url}
+
+
 def _arguments(given: Any) -> Any:
     if isinstance(given, str):
         raise ValueError('no shell runs it, so write a list, like ["wakeonlan", "ADDRESS"].')
@@ -34,17 +46,21 @@ class Serve(Section):
     scheduler: Name | None = None
     patience: Period = 30.0
     tries: Count = 3
+    health_timeout: Period = 2.0
     wake_timeout: Period = 180.0
     report_timeout: Period = 600.0
     wake_for: Label | None = None
     max_body: Bytes = 100e6
     max_held: Bytes = 1e9
+    max_log: Annotated[Bytes, Field(ge=10_000)] = 100e6
     max_tasks: Count = 1_000
     max_placements: Annotated[Count, Field(le=10_000_000)] = 100_000
 
 
 # No simulation reads these, and any may hold a password or a key, or say where one is.
-_SECRET = re.compile(r"(mqtt|serve|(machines|fragments)\.[^.]+\.(url|health|wake|sleep))(\..*)?")
+_SECRET = re.compile(
+    r"(mqtt|serve|(machines|fragments)\.[^.]+\.(url|health|key_file|wake|sleep))(\..*)?"
+)
 
 
 def is_secret(key: str) -> bool:

@@ -3,9 +3,7 @@
 It is reached through one hook, so it is compiled only for a scenario that needs it.
 """
 
-import numpy as np
-
-from fogline.compiled.functions import Hook, helper, routine
+from fogline.compiled.functions import Hook, helper, routine, widened
 from fogline.engine import rooms
 from fogline.engine.handing import (
     ARRIVED,
@@ -60,7 +58,7 @@ def _come_to_door(world: World, options: Options, ticket: int) -> None:
     else:
         progress.stage = AT_DOOR
         rooms.handle(world, options, ARRIVED, ticket)
-        _let_in(world, options, np.int64(progress.processor))  # type: ignore[arg-type]
+        _let_in(world, options, widened(progress.processor))
 
 
 @routine

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fogline.compiled.functions import helper, routine
+from fogline.compiled.functions import helper, routine, widened
 from fogline.engine.handing import QUEUED, RUNNING, UPLOADING, wait
 from fogline.engine.world import Options, World
 from fogline.models import links, slots
@@ -30,7 +30,7 @@ def seat(world: World, options: Options | None, ticket: int, event: int, now: fl
     if options is not None and (
         progress.processor >= len(world.hosts) or not options.plans_uploads
     ):
-        seat_unplanned(world, options, np.int64(ticket), now)  # type: ignore[arg-type]
+        seat_unplanned(world, options, widened(ticket), now)
         return
     start = run_start(is_reserved, progress.upload_from, progress.upload, now)
     progress.holds_from = max(progress.upload_from, now) if is_reserved else start

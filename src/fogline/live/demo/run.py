@@ -1,14 +1,17 @@
-"""The demo's site, and the cameras that keep it busy."""
+"""The demo's site, and the cameras and people that keep it busy."""
 
 import asyncio
 import io
+import socket
 import sys
-from contextlib import suppress
+import threading
+from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import Any
 
 import aiohttp
 import numpy as np
 
+from fogline.live.demo.boxes import Box, serving
 from fogline.live.demo.frames import film
 from fogline.live.service.parts import Options, Parts
 from fogline.live.service.server import Address, serve
@@ -16,8 +19,8 @@ from fogline.tables.table import label_key
 
 NOTE = (
     "Real: the service, its policies, the Dask workers, and their search for corners in frames."
-    " Emulated: the cameras and their alarms, the uplinks (each camera paces itself to its rate), and"
-    " the machines' sleep. No network interface is changed."
+    " Emulated: the model servers, the cameras and their alarms, the uplinks (each camera paces itself"
+    " to its rate), and the machines' sleep. No network interface is changed."
 )
 _FUNCTION = "fogline.live.demo.frames:find_corners"
 _WAKE = [sys.executable, "-S", "-c", "import time; time.sleep(0.3)"]
@@ -28,6 +31,8 @@ _CAMERAS = {
     "quay": "harbour",
     "crane": "harbour",
 }
+_MODELS = {"chat": 0.6, "coder": 0.3, "vision": 0.1}  # with their shares of the requests
+_BOXES = {"gpu": (0.01, 4), "laptop": (0.025, 2), "board": (0.06, 1)}  # seconds a token, and slots
 SCENARIO: dict[str, Any] = {
     "machines": [
         {"name": "town-hall", "always_on": True},
@@ -64,7 +69,25 @@ SCENARIO: dict[str, Any] = {
 
 
 def run_demo(port: int) -> None:
-    serve(Options(SCENARIO), Address(port=port), _act)
+    """fogline is told only the model servers' addresses."""
+    with ExitStack() as stack:
+        listeners = {
+            name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in _BOXES
+        }
+        urls = [
+            {"name": x, "url": f"http://127.0.0.1:{at.getsockname()[1]}"}
+            for x, at in listeners.items()
+        ]
+        threading.Thread(target=asyncio.run, args=(_run_boxes(listeners),), daemon=True).start()
+        serve(Options(SCENARIO, machines=urls), Address(port=port), _act)
+
+
+async def _run_boxes(listeners: dict[str, socket.socket]) -> None:
+    async with AsyncExitStack() as stack:
+        for name, (token, slots) in _BOXES.items():
+            box = Box(token, tuple(_MODELS), slots)
+            await stack.enter_async_context(serving(box.app(), listeners[name].dup()))
+        await asyncio.Future()
 
 
 async def _act(parts: Parts, url: str) -> None:
@@ -74,6 +97,25 @@ async def _act(parts: Parts, url: str) -> None:
         for number, name in enumerate(_CAMERAS):
             group.create_task(_camera(parts, http, name, np.random.default_rng(number)))
         group.create_task(_alarms(http, np.random.default_rng(len(_CAMERAS))))
+        rng = np.random.default_rng(len(_CAMERAS) + 1)
+        while True:
+            group.create_task(
+                _chat(http, str(rng.choice(list(_MODELS), p=list(_MODELS.values()))), rng)
+            )
+            await asyncio.sleep(rng.exponential(1.2))
+
+
+async def _chat(http: aiohttp.ClientSession, model: str, rng: np.random.Generator) -> None:
+    messages = [{"role": "user", "content": f"What is in frame {rng.integers(10**6)}?"}]
+    body = {
+        "model": model,
+        "messages": messages,
+        "stream": True,
+        "max_tokens": int(rng.integers(20, 80)),
+    }
+    with suppress(aiohttp.ClientError):
+        async with http.post("/v1/chat/completions", json=body) as answer:
+            await answer.read()
 
 
 async def _camera(

@@ -45,7 +45,7 @@ class Broker:
         where, complaint = f"{self._settings.host}:{self._settings.chosen_port}", None
         while True:
             try:
-                async with self._client() as client, asyncio.TaskGroup() as group:
+                async with self.client() as client, asyncio.TaskGroup() as group:
                     self._readers = {}
                     await self._subscribe(client)
                     await self._send(client, self._status, "online")
@@ -68,7 +68,7 @@ class Broker:
             self.tried.set()
             await asyncio.sleep(_RETRY)
 
-    def _client(self) -> aiomqtt.Client:
+    def client(self) -> aiomqtt.Client:
         return aiomqtt.Client(
             self._settings.host,
             self._settings.chosen_port,

@@ -29,6 +29,7 @@ class Roster:
         self.open: dict[str, tuple[int, int]] = {}  # each emergency's priority and extra, as told
         self.news: dict[str, None] = {}  # the devices that may have changed since
         self._logged = {key for key, each in self._episodes.items() if each.began is not None}
+        self.said: list[str] = []  # for the log, once the rates are in force
         self._next_end = 0.0
         self._warned: set[tuple[str, str]] = set()  # devices' holders, since their time was last up
 
@@ -105,11 +106,15 @@ class Roster:
                 self._recorder.emergency(now, city.names[number], wanted)
                 if wanted:
                     self._counts["emergencies"] += key not in self._logged
+                    self.said += [f"{city.names[number]} is in an emergency."] * (
+                        key not in self._logged
+                    )
                     self.open[key] = wanted
                     self._logged.add(key)
                 else:
                     self.open.pop(key, None)
                     self._logged.remove(key)
+                    self.said.append(f"The emergency of {city.names[number]} has ended.")
                 events.append((BEGIN, number, *wanted) if wanted else (END, number, 0, 0))
             self._state.put("episodes", key, episode.stored())
         self.news = {}

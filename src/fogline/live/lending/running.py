@@ -12,6 +12,7 @@ import aiohttp
 
 from fogline.errors import InputError
 from fogline.live.background import Background
+from fogline.live.lending.journal import Journal
 from fogline.live.lending.mqtt import Broker
 from fogline.live.lending.neighbours import Caller
 from fogline.live.lending.runtime import Lending
@@ -47,6 +48,7 @@ async def connected(
             rate = (lending.node.pool() + sum(layout.reserves[0])) / 1e6
             _log.info(f"{layout.shaped.interface} is held to {rate:.4g} Mbit/s, reserves included.")
         http = await stack.enter_async_context(aiohttp.ClientSession())
+        stack.callback(Journal(lending).write)
         stack.callback(lending.save)
         stack.callback(lending.flush)
         stack.push_async_callback(_give_back, found)

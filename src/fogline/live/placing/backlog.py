@@ -6,7 +6,7 @@ An urgent task needs no room in its window.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fogline.live.placing.members import Job, Turns, Way
 from fogline.live.placing.placer import Placer
@@ -65,11 +65,11 @@ class Backlog:
     def forget_windows(self) -> None:
         self._windows = {}
 
-    def unplaced(self, now: float, seconds: float) -> list[Job]:
-        """Take out the tasks for which no machine has been up for so long."""
+    def unplaced(self, now: float, limit: Callable[[Way, str], float]) -> list[Job]:
+        """Take out the tasks for which no machine has been up for their kind's limit, in seconds."""
         since = self._unplaced_since
         self._unplaced_since = {k: since.get(k, now) for k in self._queues if not self._window(k)}
-        late = [key for key, began in self._unplaced_since.items() if now - began > seconds]
+        late = [key for key, began in self._unplaced_since.items() if now - began > limit(*key)]
         return [job for key in late for job in self._queues.pop(key)]
 
     def _window(self, key: Key) -> int:

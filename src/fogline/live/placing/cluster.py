@@ -24,11 +24,11 @@ _CONNECT = 10.0
 
 class Cluster:
     def __init__(
-        self, dispatcher: Dispatcher, members: list[Member], patience: float, is_local: bool
+        self, dispatcher: Dispatcher, members: dict[str, Member], patience: float, is_local: bool
     ) -> None:
         self.workers: dict[Member, Worker] = {}
         self._dispatcher, self._patience, self._is_local = dispatcher, patience, is_local
-        self._members = {label_key(member.name): member for member in members}
+        self._members = members  # by the keys of their names
         self._following: dict[str, asyncio.Task[None]] = {}
         self._meeting: set[str] = set()
         self._probing = asyncio.Lock()

@@ -20,6 +20,7 @@ from fogline.scenario.serving import Serve
 _STRIKES = 3  # a server's errors in a row, after which it is passed over
 _MEASURABLE = 32_000  # bytes; the time of a smaller upload says nothing about its link
 _SLACK = 0.25  # seconds by which a prediction may be out before anything is done about it
+_GRACE = 1.5  # seconds for which a request waits for any machine that takes it to be up
 _RETRY = 30.0  # seconds for which a machine that erred or failed to wake is passed over
 
 
@@ -28,7 +29,9 @@ class Order(Enum):
 
     WAKE = auto()  # member; answered by `woke` or `did_not_wake`
     UPLOAD = auto()  # job, member; answered by `uploaded`, `broke` or `abandon`
-    RUN = auto()  # job, member; answered by `answered`, `broke` or `abandon`
+    RUN = auto()  # job, member; answered by `answered`, `erred`, `broke` or `abandon`
+    LOAD = auto()  # member, a model's key; answered by `loaded`
+    SURVEY = auto()  # member: ask soon what it has loaded
     HALT = auto()  # job: end its attempt, of which nothing more may be told
     RAISE = auto()  # job, the error for its caller
     RECORD = auto()  # a finished job, its member, the time, its run time at speed 1
@@ -41,6 +44,8 @@ class Dispatch:
         self.placer, self.backlog, self._limits = placer, Backlog(placer), limits
         self.orders: deque[tuple[Any, ...]] = deque()
         self.repeats = 0
+        # Requests that are left to end on their own connections, since their machines failed.
+        self.strays: dict[Job, tuple[Member, float]] = {}
 
     def submit(self, now: float, job: Job) -> None:
         self.backlog.hold(job)
@@ -53,6 +58,8 @@ class Dispatch:
     def woke(self, now: float, member: Member) -> None:
         if member.jobs and not member.is_ready:  # it was sent to sleep meanwhile
             self.orders.append((Order.WAKE, member))
+        if member.number >= 0:
+            self.placer.expect_up(member, now)
         self._move_on(now, member)
 
     def did_not_wake(self, now: float, member: Member, why: str) -> None:
@@ -75,16 +82,35 @@ class Dispatch:
 
     def answered(self, now: float, job: Job, member: Member, verdict: Verdict) -> None:
         """An error comes back quickly, so learning from it would draw tasks to a broken machine."""
-        member.strikes = member.strikes + 1 if verdict is Verdict.MACHINE_ERRED else 0
-        if member.strikes >= _STRIKES and len(self.placer.takers(job.way, job.kind)) > 1:
-            if job.member:
-                self._leave(now, job, DROPPED, moves_on=False)
-            why = f"it answered {member.strikes} times in a row with an error"
-            self.fail(now, member, why, _RETRY)
+        job.outcome = "finished" if verdict is Verdict.DONE else "failed"
+        if self.strays.pop(job, None) and verdict is Verdict.DONE:
+            member.answers_when_busy = member.answers_when_busy or False
+            self.orders.append(
+                (Order.RECORD, job, member, now, (now - job.starts_at) * member.speed)
+            )
+        if verdict is Verdict.MACHINE_ERRED:
+            self._strike(now, job, member, "it answered with an error")
+        else:
+            member.strikes = 0
         if verdict is Verdict.DONE:
             self.finish(now, job)
         else:
             self.abandon(now, job)
+
+    def erred(self, now: float, job: Job, member: Member, why: str) -> None:
+        """A machine could not run a task, of whose answer its client has seen nothing."""
+        job.erred.append(member)
+        self.strays.pop(job, None)
+        if len(job.erred) >= max(self._limits.tries, len(self.placer.takers(job.way, job.kind))):
+            self._give_up(job, f"{len(job.erred)} tries failed, lastly on {member.name}: {why}")
+            self.abandon(now, job)
+        elif job.member:
+            self._take_back(now, job)
+            self._move_on(now, member)
+        else:
+            self.backlog.hold(job, is_first=True)
+        self.orders.append((Order.CHECK, member, why))
+        self._place_held(now)
 
     def broke(self, now: float, job: Job, member: Member, why: str, may_repeat: bool) -> None:
         """The machine failed under a task, or only the task's connection did."""
@@ -93,9 +119,10 @@ class Dispatch:
             self.abandon(now, job)
             self.orders.append((Order.CHECK, member, why))
             return
+        self.strays.pop(job, None)
         if job.member is None:
             self.backlog.hold(job, is_first=True)
-        elif job.way is Way.FORWARD:
+        elif job.way is not Way.DASK:
             job.stage = Stage.WAITING  # it never reached the machine, and is not to blame
         self.fail(now, member, why, None if job.way is Way.DASK else 0.0)
         self._place_held(now)
@@ -106,12 +133,16 @@ class Dispatch:
                 # An answer that beats the predicted start shows that the task did not wait.
                 began = job.starts_at if job.starts_at <= now else job.placed_at + job.upload
                 ran = max(now - began, 0.0)
+            job.outcome = "finished"
             self.orders.append((Order.RECORD, job, member, now, ran * member.speed))
             self._leave(now, job, FINISHED, ran)
             self._place_held(now)
 
     def abandon(self, now: float, job: Job) -> None:
         self.backlog.discard(job)
+        self.strays.pop(job, None)
+        if job.member and not job.outcome and job.stage is Stage.RUNNING:
+            self._note_hang_up(now, job, job.member)
         if job.member:
             self._leave(now, job, DROPPED)
             self._place_held(now)
@@ -129,17 +160,30 @@ class Dispatch:
             self.placer.set_up(member, now, True)
             self._fleet_changed(now)
 
+    def drain(self, now: float, member: Member, is_draining: bool) -> None:
+        """A draining machine ends what it runs. Its other tasks go elsewhere, if they can."""
+        self.placer.drain(member, is_draining)
+        for job in reversed(list(member.jobs) * is_draining):
+            is_waiting = job.way is not Way.ADVICE and job.stage is not Stage.RUNNING
+            if is_waiting and self.placer.can_take(job):
+                self._take_back(now, job)
+        self._fleet_changed(now)
+
+    def doubt(self, now: float, member: Member, is_doubted: bool) -> None:
+        member.is_doubted = is_doubted
+        self._move_on(now, member)
+
     def fail(self, now: float, member: Member, why: str, retry: float | None = None) -> None:
         """Pass a machine over, and place its tasks again. It is asked after `retry` seconds."""
         if not member.is_up:
             return
-        member.is_up = member.is_awake = False
+        member.is_up = member.is_awake = member.is_doubted = False
         for job in reversed(list(member.jobs)):
             job.deaths += job.stage is Stage.RUNNING
             if job.way is Way.ADVICE:
                 self._leave(now, job, LOST)
-            elif job.stage is Stage.RUNNING and job.way is Way.FORWARD:
-                # The machine may have acted on it, so it is left to end on its own connection.
+            elif job.stage is Stage.RUNNING and self._stays(job, member):
+                self.strays[job] = member, now
                 self._leave(now, job, LOST, halts=False)
             elif job.deaths < self._limits.tries:
                 self._take_back(now, job)
@@ -153,8 +197,16 @@ class Dispatch:
 
     def tick(self, now: float) -> None:
         self._move_overdue(now)
-        for job in self.backlog.unplaced(now, limit := 2 * self._limits.patience):
-            self._give_up(job, f"no machine that takes it has been up for {limit:g} s")
+        for member in self.placer.members:
+            if member.is_waking and now > member.waking_since + member.boot:
+                self.placer.expect_up(member, 2 * now - member.waking_since)
+        for job in self.backlog.unplaced(now, self._wait_for_a_machine):
+            self._give_up(job, "no machine that takes it is up")
+        for job, (member, since) in list(self.strays.items()):
+            is_late = now - max(since, member.heard_at) > self._limits.patience
+            if is_late and member.answers_when_busy and not member.is_waking:
+                self._give_up(job, f"{member.name} fell silent")
+                self.abandon(now, job)
 
     def stop(self, now: float) -> None:
         for job in [*self.backlog.placed, *self.backlog]:
@@ -162,6 +214,27 @@ class Dispatch:
             self.backlog.discard(job)
             if job.member:
                 self._leave(now, job, DROPPED, moves_on=False)
+
+    def _stays(self, job: Job, member: Member) -> bool:
+        """Whether a running task is left on a failed machine, which may have acted on it."""
+        return job.way is Way.FORWARD
+
+    def _note_hang_up(self, now: float, job: Job, member: Member) -> None:
+        """A machine that was thought only to be busy may be frozen after all."""
+        member.answers_when_busy = member.answers_when_busy or None
+
+    def _strike(self, now: float, job: Job, member: Member, why: str) -> None:
+        member.strikes += 1
+        if member.strikes >= _STRIKES and len(self.placer.takers(job.way, job.kind)) > 1:
+            if job.member is member:
+                self._leave(now, job, DROPPED, moves_on=False)
+            self.fail(now, member, f"{why} {member.strikes} times in a row", _RETRY)
+
+    def _wait_for_a_machine(self, way: Way, kind: str) -> float:
+        """Workers come and go. A server that is silent under a request may only be busy with it."""
+        busy = {member for member, _ in self.strays.values() if not member.answers_when_busy}
+        is_expected = way is Way.DASK or busy.intersection(self.placer.takers(way, kind, False))
+        return 2 * self._limits.patience if is_expected else _GRACE
 
     def _fleet_changed(self, now: float) -> None:
         self.backlog.forget_windows()
@@ -177,12 +250,17 @@ class Dispatch:
                 self.backlog.note_placed(job)
 
     def _place(self, now: float, job: Job) -> None:
-        member = self.placer.place(job, now)
+        was_placed, member = bool(job.machine), self._choose(now, job)
         takes_link = job.way is Way.DASK and self.placer.settings.link == "shared"
         (member.for_link if takes_link else member.for_slot).add(job)
+        if job.asking and was_placed:  # it keeps its place before those that came later
+            member.for_slot.sort()
         if not member.is_ready:
             self.orders.append((Order.WAKE, member))
         self._move_on(now, member)
+
+    def _choose(self, now: float, job: Job) -> Member:
+        return self.placer.place(job, now, {}, None)
 
     def _move_on(self, now: float, member: Member) -> None:
         """Hand a machine's link and its free slots to the tasks that are next."""
@@ -192,15 +270,15 @@ class Dispatch:
             member.for_link.discard(job)
             member.sending = job
             self._upload(now, job, member)
-        while (job := member.for_slot.first()) and member.has_room_for(job):
+        while (job := self.placer.next_at(member, now)) and member.has_room_for(job):
             member.for_slot.discard(job)
             member.seated[job] = None
-            member.suspect = job if job.deaths else None
+            member.suspect = job if job.is_suspect else None
+            self.placer.seat(job, member, now)
             if job.way is Way.ADVICE:
                 if job.placed_at < now:
                     job.starts_at = max(now, job.placed_at + job.upload)
                 continue
-            self.placer.seat(job, now)
             if job.way is Way.DASK and job.stage is Stage.WAITING:
                 self._upload(now, job, member)
             else:
@@ -211,7 +289,7 @@ class Dispatch:
         self.orders.append((Order.UPLOAD, job, member))
 
     def _run(self, now: float, job: Job, member: Member) -> None:
-        job.stage, job.starts_at = Stage.RUNNING, now
+        job.stage, job.starts_at, job.tries = Stage.RUNNING, now, job.tries + 1
         self.placer.start(job, now)
         self.orders.append((Order.RUN, job, member))
 
@@ -245,6 +323,7 @@ class Dispatch:
         self.backlog.hold(job, is_first=True)
 
     def _give_up(self, job: Job, why: str) -> None:
+        job.outcome = "lost"
         error = TaskLost(f"The task {quote(job.kind)} was lost: {why}.")
         self.orders.append((Order.RAISE, job, error))
 
@@ -265,7 +344,7 @@ class Dispatch:
                 (member in blocked and job.stage is Stage.WAITING)
                 or now - job.starts_at > job.starts_at - job.placed_at + 2 * job.upload + _SLACK
             )
-            and not member.is_waking
+            and not (member.is_waking and now < member.waking_since + member.boot)
             and any(
                 other is not member and len(other.jobs) < other.slots
                 for other in self.placer.takers(job.way, job.kind)

@@ -5,11 +5,12 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from fogline.errors import TaskLost
+from fogline.errors import TaskLost, quote
 from fogline.live import clock
 from fogline.live.background import Background
 from fogline.live.placing.dispatch import Dispatch, Order
-from fogline.live.placing.members import Job, MachineFailed, Member
+from fogline.live.placing.members import Job, MachineErred, MachineFailed, Member
+from fogline.live.placing.model_dispatch import ModelDispatch
 from fogline.live.placing.placer import Placer
 from fogline.live.placing.power import Answers, Power
 from fogline.scenario.serving import Serve
@@ -25,13 +26,14 @@ class Dispatcher:
     def __init__(
         self, placer: Placer, limits: Serve, answers: Answers, finished: Finished, is_dry: bool
     ) -> None:
-        self.placer, self.dispatch = placer, Dispatch(placer, limits)
-        self.power = Power(placer, answers, limits.wake_timeout, is_dry, self._woken)
+        self.placer, self.dispatch = placer, ModelDispatch(placer, limits)
+        self.power = Power(placer, answers, limits.wake_timeout, is_dry, self._woken, self._slept)
         self.background, self._answers = Background(), answers
         self.lost, self.is_stopping = 0, False
         self._outcomes: dict[Job, asyncio.Future[Any]] = {}
         self._attempts: dict[Job, asyncio.Task[None]] = {}
-        self._deeds: dict[Order, Callable[..., Any]] = {
+        self.on_failure: list[Callable[[Job], None]] = []  # of a task, in whatever way
+        self.deeds: dict[Order, Callable[..., Any]] = {
             Order.WAKE: self.power.wake,
             Order.UPLOAD: lambda job, member: self._start(job, member, self._upload),
             Order.RUN: lambda job, member: self._start(job, member, self._run),
@@ -43,11 +45,11 @@ class Dispatcher:
         }
 
     def tell(self, event: Callable[..., None], *about: Any) -> None:
-        """Tell of an event, which is a method of `Dispatch`, and do what follows from it."""
-        event(self.dispatch, clock.now(), *about)
+        """Tell of an event, which is a method of `Dispatch` or `ModelDispatch`, and do what follows from it."""
+        getattr(self.dispatch, event.__name__)(clock.now(), *about)  # as it may be overridden
         while self.dispatch.orders:
             order, *subject = self.dispatch.orders.popleft()
-            self._deeds[order](*subject)
+            self.deeds[order](*subject)
 
     def submit(self, job: Job) -> "asyncio.Future[Any]":
         """Cancelling the result cancels the task."""
@@ -56,11 +58,18 @@ class Dispatcher:
             del self._outcomes[job]
             if outcome.cancelled():
                 self.tell(Dispatch.abandon, job)
+            if job.outcome != "finished":
+                job.outcome = job.outcome or "dropped"
+                self.note_failure(job)
 
         outcome = self._outcomes[job] = asyncio.get_running_loop().create_future()
         outcome.add_done_callback(ended)
         self.tell(Dispatch.submit, job)
         return outcome
+
+    def note_failure(self, job: Job) -> None:
+        for listener in self.on_failure:
+            listener(job)
 
     async def watch(self) -> None:
         while True:
@@ -81,6 +90,10 @@ class Dispatcher:
             except MachineFailed as error:
                 self._attempts.pop(job, None)
                 self.tell(Dispatch.broke, job, member, str(error), job.carrier.may_repeat)
+            except MachineErred as error:
+                self._attempts.pop(job, None)
+                _log.warning(f"{member.name} could not run {quote(job.kind)}: {error}.")
+                self.tell(Dispatch.erred, job, member, str(error))
             except Exception as error:
                 self._attempts.pop(job, None)
                 self._raise(job, error)
@@ -108,6 +121,9 @@ class Dispatcher:
     def _raise(self, job: Job, error: Exception) -> None:
         if (outcome := self._outcomes.get(job)) and not outcome.done():
             self.lost += isinstance(error, TaskLost)
+            job.outcome = job.outcome or "failed"
+            if isinstance(error, TaskLost) and not self.is_stopping:
+                _log.warning(str(error))
             outcome.set_exception(error)
 
     def _woken(self, member: Member, problem: str | None) -> None:
@@ -116,19 +132,30 @@ class Dispatcher:
         else:
             self.tell(Dispatch.woke, member)
 
+    def _slept(self, member: Member) -> None:
+        self.tell(ModelDispatch.slept, member)
+
     async def _check(self, member: Member, why: str) -> None:
         if not await self._answers(member):
             self.tell(Dispatch.fail, member, why, 0.0)
 
     def _pass_over(self, member: Member, why: str, retry: float | None) -> None:
         _log.warning(f"{member.name} is passed over: {why}.")
+        self._slept(member)
         if retry is not None or member.entry.wake:
             self.background.start(self._revive(member, retry or 0.0))
 
     async def _revive(self, member: Member, after: float) -> None:
         """A machine that can be woken need not answer yet."""
         await asyncio.sleep(max(after, 1.0))
-        while not member.entry.wake and await self._answers(member) is False:
+        while not member.entry.wake and member.number >= 0 and await self._answers(member) is False:
             await asyncio.sleep(1.0)
+        if member.number < 0:  # it has been removed
+            return
         self.tell(Dispatch.admit, member)
-        await self.power.notice_if_awake(member)
+        if not member.entry.wake:
+            _log.info(f"{member.name} answers again.")
+        elif any(each is member for each, _ in self.dispatch.strays.values()):
+            self.power.wake(member)  # it may have suspended itself under a request
+        else:
+            await self.power.notice_if_awake(member)

@@ -1,15 +1,19 @@
 """The machines of a live fleet, and the tasks that are on their way through it."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import chain
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fogline.scenario.placement import Machines
 from fogline.scenario.schema import Scenario
 from fogline.scenario.site import draw_figures
+
+if TYPE_CHECKING:
+    from fogline.live.servers.asking import Asking
 
 
 class Way(Enum):
@@ -18,10 +22,21 @@ class Way(Enum):
     ADVICE = "a client sends it"
     DASK = "a Dask worker"
     FORWARD = "a `url`"
+    OPENAI = "OpenAI's API"
+    OLLAMA = "Ollama's API"
+
+
+KEY_PREFIX = "FOGLINE_KEY_"  # and a machine's name, as a variable of the environment
+MODEL_WAYS = (Way.OPENAI, Way.OLLAMA)
+UNKNOWN_BOOT = 30.0  # seconds, for a machine with a `url`, until its waking has been timed
 
 
 class MachineFailed(Exception):
     """The machine is at fault, and not the task."""
+
+
+class MachineErred(Exception):
+    """The machine could not run this task, and another may."""
 
 
 class Turns:
@@ -44,6 +59,12 @@ class Turns:
         half[job] = None
         half.move_to_end(job, last=not is_first)
 
+    def sort(self) -> None:
+        """By arrival."""
+        for half in self._halves:
+            for job in sorted(half, key=lambda job: job.arrival):
+                half.move_to_end(job)
+
     def discard(self, job: "Job") -> None:
         self._halves[not job.is_urgent].pop(job, None)
 
@@ -57,9 +78,12 @@ class Member:
     bandwidth: float = 1e9
     boot: float = 0.0
     latency: float = 0.0
+    declared_speed: float = 1.0
+    key: str = field(default="", repr=False)
     is_declared: bool = False
     is_worker: bool = False
     is_up: bool = False
+    is_draining: bool = False
     strikes: int = 0
     number: int = -1  # in the fleet
     awake: float = 0.0  # seconds, before the fleet last changed
@@ -71,7 +95,23 @@ class Member:
     suspect: "Job | None" = None  # a seated task under which a machine has died before
     is_awake: bool = False  # known only of a machine that has a `wake` or `sleep` command
     is_waking: bool = False
+    waking_since: float = 0.0
     is_dozing: bool = False  # its `sleep` command is running
+    loading: str | None = None  # the key of a model that is being loaded ahead
+
+    # Of a machine with a `url`.
+    heard_at: float = 0.0
+    is_doubted: bool = False  # a check of its health is overdue
+    answers_when_busy: bool | None = None  # such checks; None until that is known
+
+    @property
+    def is_open(self) -> bool:
+        return self.is_up and not self.is_draining
+
+    @property
+    def is_always_on(self) -> bool:
+        """So is a server that fogline has no command for, since it runs whether it is used or not."""
+        return self.entry.always_on or bool(self.entry.url and not self.entry.wake)
 
     @property
     def is_ready(self) -> bool:
@@ -81,7 +121,9 @@ class Member:
         """A task whose machine has died under it runs alone, so that the blame finds the culprit."""
         if len(self.seated) >= self.slots or self.suspect:
             return False
-        return not job.deaths or all(other.way is Way.ADVICE for other in self.seated)
+        if job.way is Way.FORWARD:  # which cannot be sent twice
+            return not self.is_doubted
+        return not job.is_suspect or all(other.way is Way.ADVICE for other in self.seated)
 
     def forget(self, job: "Job") -> None:
         del self.jobs[job]
@@ -94,6 +136,23 @@ class Member:
     @property
     def url(self) -> str | None:
         return self.entry.url and self.entry.url.replace("{name}", self.name)
+
+    @property
+    def api_url(self) -> str:
+        """Where a model server's paths begin. People often give OpenAI's base URL."""
+        return (self.url or "").removesuffix("/v1")
+
+    @property
+    def credentials(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+
+    @property
+    def key_variable(self) -> str:
+        return KEY_PREFIX + re.sub("[^A-Z0-9]", "_", self.name.upper())
+
+    @property
+    def key_hint(self) -> str:
+        return f"Set {self.key_variable}, or give it a `key_file`."
 
     def command(self, words: Sequence[str]) -> list[str]:
         return [word.replace("{name}", self.name) for word in words]
@@ -109,7 +168,7 @@ class Verdict(Enum):
 class Carrier(Protocol):
     """What takes one task to machines. Any call may raise `MachineFailed`."""
 
-    may_repeat: bool
+    may_repeat: bool  # nothing has happened yet that would happen twice
 
     async def upload(self, member: Member, makes_sure: bool) -> bool:
         """Send the input, and say whether that took a trip of its own, as it must to make sure.
@@ -138,12 +197,19 @@ class Job:
     arrival: float
     deadline: float | None = None  # seconds after its arrival, if its device is in an emergency
     device: str = ""
+    is_rushed: bool = False  # its client asks for it to go first
     carrier: Any = None  # a `Carrier`, unless its client sends it
     deaths: int = 0  # of machines, while it ran on them
+    erred: list[Member] = field(default_factory=list)  # the machines that could not run it
+    asking: "Asking | None" = None  # for a request to a model
+    tries: int = 0
+    machine: str = ""  # the name of the last that it was placed on
+    outcome: str = ""  # as the log has it, once it has ended
 
     # Of its latest placing.
     member: Member | None = None
     ticket: int = -1
+    passed_at: float = float("inf")  # when a later task first started before it
     placed_at: float = 0.0
     predicted: float = 0.0  # its delay
     starts_at: float = 0.0  # as predicted, until it has
@@ -155,7 +221,11 @@ class Job:
     @property
     def is_urgent(self) -> bool:
         """One that its client sends waits in its machine's own order, so it only has its deadline."""
-        return bool(self.deadline) and self.way is not Way.ADVICE
+        return bool(self.deadline or self.is_rushed) and self.way is not Way.ADVICE
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.deaths > 0 and self.way is Way.DASK
 
 
 def declared_members(scenario: Scenario) -> list[Member]:
@@ -165,6 +235,21 @@ def declared_members(scenario: Scenario) -> list[Member]:
     groups, speeds, links = (column.tolist() for column in draw_figures(scenario, 0))
     entries = [scenario.machines[group] for group in groups]
     return [
-        Member(name, entry, entry.slots, speed, link, entry.boot, entry.latency, is_declared=True)
+        Member(
+            name,
+            entry,
+            entry.slots,
+            speed,
+            link,
+            _boot_of(entry),
+            entry.latency,
+            speed,
+            is_declared=True,
+        )
         for name, entry, speed, link in zip(names, entries, speeds, links, strict=True)
     ]
+
+
+def _boot_of(entry: Machines) -> float:
+    is_unknown = entry.url and entry.wake and "boot" not in entry.model_fields_set
+    return UNKNOWN_BOOT if is_unknown else entry.boot

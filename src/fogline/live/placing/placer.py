@@ -6,94 +6,99 @@ anew, and told of the tasks in flight and of all that was learned.
 
 from collections import deque
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fogline.errors import InputError
 from fogline.live.placing.members import Job, Member, Stage, Way
+from fogline.live.placing.memories import Memories
 from fogline.live.placing.policy import LivePolicy
-from fogline.placement import remote
+from fogline.live.placing.rows import WAYS, KindRows, key_of
+from fogline.live.servers.apis import model_key
+from fogline.live.servers.catalogue import Catalogue, Model, Shape
+from fogline.placement import remote, remote_rooms
 from fogline.placement.core import Hooks
 from fogline.placement.fleet import NONE, make_room, new_fleet
-from fogline.scenario.kinds import Kinds
-from fogline.scenario.placement import Machines, Tasks
+from fogline.scenario.placement import Machines, Placement
 from fogline.scenario.schema import Scenario
-from fogline.scenario.site import Site
-from fogline.tables.table import label_key
 
-MAX_KINDS = 1_000  # besides the declared; any more share one estimate
 _LEARNED = {"core": ("estimate", "finished", "work")}
-_key = lru_cache(4096)(label_key)
 
 
 class Placer:
-    def __init__(self, scenario: Scenario, policy: LivePolicy, learned: dict[str, Any]) -> None:
-        self.settings, self.policy, self._learned = scenario.placement, policy, learned
+    def __init__(
+        self, scenario: Scenario, policy: LivePolicy, learned: dict[str, Any], catalogue: Catalogue
+    ) -> None:
+        self.settings: Placement = policy.settings
+        self.policy, self.catalogue, self._learned = policy, catalogue, learned
         self.members: list[Member] = []
+        self.memories: Memories | None = None  # once any machine has a model
+        self.shape = Shape([], [], [], [])
         self.placed = 0
         self.choices: deque[tuple[Any, ...]] = deque(maxlen=20)
-        tasks = scenario.tasks or Tasks.model_construct()
-        taken = [kind for entry in scenario.machines for kind in entry.kinds or ()]
-        names = {_key(name): name for name in (*(kind.name for kind in tasks.kinds), *taken)}
-        self._only = list(dict.fromkeys(map(_key, taken)))
-        # Each kind has a row for each way, since the machines that may take it differ.
-        rows = [name for name in (*names.values(), *["\0"] * (MAX_KINDS + 1)) for _ in Way]
-        self._kinds = Kinds.declared(tasks, rows)
-        self._numbers = {key: number for number, key in enumerate(names)}
-        self._room = len(names) + MAX_KINDS
-        for key in learned.get("kinds", ()):
-            self._number(key)
+        self._rows = KindRows(scenario, list(learned.get("kinds", ())))
         devices = (name for entry in scenario.devices for name in entry.names)
-        self._devices = {label_key(name): number for number, name in enumerate(devices)}
+        self._devices = {key_of(name): number for number, name in enumerate(devices)}
         self._notes = np.zeros(remote.RIVAL_IS_AWAKE + 1)
         self._origin = 0.0  # the core's times count from here, to keep their precision
 
     def enrol(self, members: Sequence[Member], now: float) -> None:
         """Start again with these machines, among which are all that have tasks."""
-        site = self._site_of(members)
+        self.catalogue.follow(members)
+        self.catalogue.fit_speeds()
+        shape = self.catalogue.shape(members, now)
+        site = self._rows.site(members, self.settings, self.catalogue, shape)
         fleet = new_fleet(site, np.random.default_rng())
         learned, before = self.learned(), {m: self.sleeps_at(m) for m in self.members}
-        hooks = self.policy.bind(site, fleet)
+        hooks = self.policy.bind(site, fleet, now - self._origin, list(map(_is_free, members)))
         for member in self.members:
             member.awake, member.number = self.awake_seconds(member, now), NONE
         self.members, self._site, self._fleet, self._hooks = list(members), site, fleet, hooks
-        self._origin, self._open, self._tickets = now, 0, 0
+        self._origin, self._open, self._tickets, self.shape = now, 0, 0, shape
         self._pool_size, self._sleeps_at = fleet.pool_size, fleet.sleeps_at
+        self.memories = Memories(fleet, hooks, now, self.catalogue) if site.rooms else None
         self._restore(learned)
-        # A learner would take a task that it did not choose for the result of its last choice.
-        quiet = hooks.replace(placed=0) if self.policy.is_fixed_width else hooks
         for number, member in enumerate(members):
-            member.number = number
-            remote.set_up(fleet, hooks, 0.0, number, member.is_up)
+            member.number, member.slots = number, shape.slots[number]
+            self.set_up(member, now, member.is_up)
             if member.is_up:
                 self.keep_awake(member, now, before.get(member, -np.inf))
-            for job in member.seated | member.jobs:
-                self._assign(job, now, number, quiet)
-            for job in list(member.seated)[: member.slots]:
-                self.seat(job, now)
-                if job.stage is Stage.RUNNING:
-                    remote.start(fleet, hooks, job.starts_at - now, job.ticket, 0.0)
+        for member in members:
+            self._bring_back(member, now)
+        if self.memories:
+            self.memories.wishes()
 
-    def warm_up(self) -> None:
-        """Compile now, so that no task waits for it."""
-        site = self._site_of([Member("", Machines())])
-        fleet, now = new_fleet(site, np.random.default_rng()), 0.0
-        hooks = Hooks(state=0, choose=0)
+    def warm_up(self, has_urls: bool) -> None:
+        """Compile now, so that no task waits for it. Any machine with a `url` may have models."""
+        members, now, catalogue = [Member("", Machines())], 0.0, Catalogue({})
+        catalogue.models |= {"": Model("", 0)} if has_urls else {}
+        site = self._rows.site(members, self.settings, catalogue, catalogue.shape(members, now))
+        fleet, hooks = new_fleet(site, np.random.default_rng()), Hooks(state=0, choose=0)
         make_room(fleet, 1)
         remote.time_alone(fleet, 0, 0, 0.0)
-        ticket, _ = remote.place(
-            fleet, hooks, now, (0, 0.0, now, np.inf, NONE, False), 0, self._notes
-        )
+        ticket = remote.offer(fleet, now, (0, 0.0, now, np.inf, NONE, False))
+        remote.place(fleet, hooks, ticket, 0, self._notes)
         remote.take_slot(fleet, now, ticket)
         remote.stall(fleet, hooks, now, ticket, 1.0)
         remote.start(fleet, hooks, now, ticket, 1.0)
         remote.leave(fleet, hooks, now, ticket, 0, 1.0)
         remote.set_up(fleet, hooks, now, 0, True)
+        remote.drain(fleet, 0, False)
         remote.keep_awake(fleet, now, 0, now)
+        if has_urls:
+            remote_rooms.compile_all()
         if not self.policy.is_fixed_width:
-            self.policy.bind(site, fleet)
+            self.policy.bind(site, fleet, 0.0, [False])
+
+    @property
+    def named_kinds(self) -> list[str]:
+        """The keys of those that the scenario or clients have named."""
+        return list(self._rows.numbers)
+
+    def knows(self, key: str) -> bool:
+        """Whether a kind is declared, or is a model's."""
+        return key in self._rows.declared or model_key(key) in self.catalogue.models
 
     def could_take(self, way: Way, kind: str) -> bool:
         """Whether some machine may take such a task, up or not."""
@@ -102,24 +107,37 @@ class Placer:
     def can_take(self, job: Job) -> bool:
         return bool(self.members) and self._pool_size[self._pool(job.way, job.kind)] > 0
 
-    def takers(self, way: Way, kind: str) -> list[Member]:
-        pool = self._site.pools[self._pool(way, kind)] if self.members else ()
-        return [m for m, takes in zip(self.members, pool, strict=True) if takes and m.is_up]
+    def takers(self, way: Way, kind: str, are_open: bool = True) -> list[Member]:
+        """Those that may be chosen now, or else all."""
+        pool = self._site.pools[self._pool(way, kind)].tolist() if self.members else ()
+        found = (member for member, takes in zip(self.members, pool, strict=True) if takes)
+        return [member for member in found if member.is_open or not are_open]
 
-    def place(self, job: Job, now: float) -> Member:
-        """Some machine must be able to take it."""
-        member = job.member = self.members[self._assign(job, now, NONE, self._hooks)]
+    def place(
+        self, job: Job, now: float, factors: dict[Member, float], at: Member | None
+    ) -> Member:
+        """On the policy's machine, unless one is given. Some machine must be able to take it."""
+        number = self._assign(job, now, at.number if at else NONE, self._hooks, factors)
+        member = job.member = self.members[number]
         member.jobs[job] = None
         notes = self._notes.tolist()
         job.placed_at, job.predicted, job.stage = now, notes[remote.DELAY], Stage.WAITING
         job.starts_at = now + job.predicted - notes[remote.RUN] - member.latency
-        job.upload, job.measured = 8 * job.size / member.bandwidth, -1.0
+        job.upload, job.measured, job.machine = 8 * job.size / member.bandwidth, -1.0, member.name
         self.placed += 1
-        self.choices.append((now, job.kind, job.device, member, self.members, notes))
+        self.choices.append((now, job.kind, job.device, member, self.members, notes, bool(at)))
         return member
 
-    def seat(self, job: Job, now: float) -> None:
-        remote.take_slot(self._fleet, now - self._origin, job.ticket)
+    def next_at(self, member: Member, now: float) -> Job | None:
+        if self.memories is None or len(member.seated) >= member.slots:
+            return member.for_slot.first()
+        return self.memories.next_at(member, now, self.settings.max_passed_over)
+
+    def seat(self, job: Job, member: Member, now: float) -> None:
+        if job.way is not Way.ADVICE:
+            remote.take_slot(self._fleet, now - self._origin, job.ticket)
+        if self.memories:
+            self.memories.seat(job, member, now)
 
     def start(self, job: Job, now: float) -> None:
         remote.start(self._fleet, self._hooks, now - self._origin, job.ticket, job.measured)
@@ -130,6 +148,9 @@ class Placer:
         )
 
     def leave(self, job: Job, now: float, outcome: int, ran: float) -> None:
+        if self.memories and job.member:
+            self.memories.leave(job, job.member, now)
+        ran /= job.asking.factor if job.asking else 1.0
         remote.leave(self._fleet, self._hooks, now - self._origin, job.ticket, outcome, ran)
         job.member, self._open = None, self._open - 1
 
@@ -137,6 +158,19 @@ class Placer:
         member.is_up = is_up
         if member.number != NONE:
             remote.set_up(self._fleet, self._hooks, now - self._origin, member.number, is_up)
+            self.drain(member, member.is_draining)
+
+    def drain(self, member: Member, is_draining: bool) -> None:
+        member.is_draining = is_draining
+        remote.drain(self._fleet, member.number, not member.is_open)
+
+    def believe_models(self) -> None:
+        """Pass on what has been measured of models' speeds and loads."""
+        room, speeds = self._fleet.room, np.array([member.speed for member in self.members])
+        room.stretches[:] = self.catalogue.stretches(self.members)
+        room.loads["declared"][:-1] = self.catalogue.loads()
+        self._fleet.speed[:], self._fleet.slowness[:] = speeds, 1 / speeds
+        self.policy.believe_speeds(speeds)
 
     def believe(self, member: Member) -> None:
         """Pass on what has been measured of a machine."""
@@ -159,6 +193,10 @@ class Placer:
             self._fleet.link_free[member.number] = ready - self._origin
         self.keep_awake(member, now, ready + self.settings.idle_timeout)
 
+    def expect_up(self, member: Member, at: float) -> None:
+        """A machine that was woken is up, or is late."""
+        self._fleet.link_free[member.number] = at - self._origin
+
     def awake_seconds(self, member: Member, now: float) -> float:
         until = self._sleeps_at.item(member.number)
         return member.awake + remote.keep_awake(
@@ -171,8 +209,8 @@ class Placer:
         if not free:
             return None
         make_room(self._fleet, 1)
-        row = self._row(way, kind)
-        size = sizes.mean if (sizes := self._kinds.sizes[row]) else 0.0
+        row = self._rows.row(way, kind)
+        size = sizes.mean if (sizes := self._rows.kinds.sizes[row]) else 0.0
         return min(free, key=lambda m: remote.time_alone(self._fleet, m.number, row, float(size)))
 
     def learned(self) -> dict[str, Any]:
@@ -180,8 +218,8 @@ class Placer:
         if not self.members:
             return self._learned
         tables, kinds = self.policy.kind_tables(self._fleet), {}
-        for key, number in self._numbers.items():
-            rows = slice(number * len(Way), (number + 1) * len(Way))
+        for key, number in self._rows.numbers.items():
+            rows = slice(number * len(WAYS), (number + 1) * len(WAYS))
             kinds[key] = {
                 name: {f: table[f][rows].tolist() for f in _LEARNED.get(name, table.dtype.names)}
                 for name, table in tables.items()
@@ -192,78 +230,60 @@ class Placer:
     def _restore(self, learned: dict[str, Any]) -> None:
         tables = self.policy.kind_tables(self._fleet)
         for key, kept in learned.get("kinds", {}).items():
-            first = self._number(key) * len(Way)
+            first = self._rows.first_row(key)
             for name, table in tables.items():
                 if name != "core" or not table["declared"][first]:
                     for column, values in kept.get(name, {}).items():
-                        table[column][first : first + len(Way)] = values
+                        table[column][first : first + len(WAYS)] = values
         for name, value in learned.get("totals", {}).items():
             setattr(self._fleet, name, value)
         self.policy.restore(learned.get("policy", {}), self._fleet)
 
-    def _assign(self, job: Job, now: float, machine: int, hooks: Any) -> int:
+    def _bring_back(self, member: Member, now: float) -> None:
+        """Tell new tables what a machine holds and is doing."""
+        # A learner would take a task that it did not choose for the result of its last choice.
+        quiet = self._hooks.replace(placed=0) if self.policy.is_fixed_width else self._hooks
+        for job in member.seated | member.jobs:
+            self._assign(job, now, member.number, quiet, {})
+        if member.is_waking:
+            self.expect_up(member, max(member.waking_since + member.boot, now))
+        if self.memories and member.url:
+            self.memories.correct(member, now)
+            if member.loading:
+                self.memories.begin_load(member, member.loading, now)
+        for job in list(member.seated)[: member.slots]:
+            self.seat(job, member, min(job.starts_at, now))
+            if job.stage is Stage.RUNNING:
+                remote.start(self._fleet, self._hooks, job.starts_at - now, job.ticket, -1.0)
+
+    def _assign(
+        self, job: Job, now: float, machine: int, hooks: Any, factors: dict[Member, float]
+    ) -> int:
         if self._open >= self._tickets:
             make_room(self._fleet, 64)
             self._tickets = len(self._fleet.tickets)
-        row = self._row(job.way, job.kind)
-        deadline = job.deadline or self._kinds.deadlines[row] or np.inf
-        device = self._devices.get(_key(job.device), NONE)
+        row = self._rows.row(job.way, job.kind)
+        deadline = job.deadline or self._rows.kinds.deadlines[row] or np.inf
+        device = self._devices.get(key_of(job.device), NONE)
         task = (row, float(job.size), job.arrival - self._origin, deadline, device, job.is_urgent)
-        job.ticket, machine = remote.place(
-            self._fleet, hooks, now - self._origin, task, machine, self._notes
-        )
+        job.ticket = remote.offer(self._fleet, now - self._origin, task)
+        if self.memories:
+            self.memories.foresee(job, factors)
+        machine = remote.place(self._fleet, hooks, job.ticket, machine, self._notes)
         if machine == NONE:
             self.policy.binding.check(forgive=True)
             raise InputError(
                 f"{self.policy.entrant.label} chose a machine that may not take the task."
             )
+        if self.memories:
+            self.memories.note_placed(job)
         self._open += 1
         return machine
 
-    def _number(self, key: str) -> int:
-        if len(self._numbers) < self._room:
-            return self._numbers.setdefault(key, len(self._numbers))
-        return self._numbers.get(key, self._room)
-
-    def _row(self, way: Way, kind: str) -> int:
-        return self._number(_key(kind)) * len(Way) + _WAYS[way]
-
     def _pool(self, way: Way, kind: str) -> int:
-        return self._site.pool_of.item(self._row(way, kind))
-
-    def _site_of(self, members: Sequence[Member]) -> Site:
-        def column(name: str) -> Any:
-            return np.array([getattr(member, name) for member in members])
-
-        takes = [member.entry.kinds and set(map(_key, member.entry.kinds)) for member in members]
-        every = [
-            [
-                m.serves(way) and (not only or key in only)
-                for m, only in zip(members, takes, strict=True)
-            ]
-            for key in (*self._only, None)
-            for way in Way
-        ]
-        pools, pool = np.unique(np.array(every), axis=0, return_inverse=True)
-        pool = pool.reshape(-1, len(Way))
-        pool_of = np.tile(pool[-1], (self._room + 1, 1))
-        for key, of_ways in zip(self._only, pool, strict=False):
-            pool_of[self._numbers[key]] = of_ways
-        always_on = np.array([member.entry.always_on for member in members])
-        return Site(
-            names=[member.name for member in members],
-            slots=column("slots").astype(np.int64),
-            **{
-                name: column(name).astype(float)
-                for name in ("speed", "bandwidth", "boot", "latency")
-            },
-            idle_timeout=np.where(always_on, np.inf, self.settings.idle_timeout),
-            drops=False,
-            reserved=self.settings.link == "reserved",
-            kinds=self._kinds,
-            pool_of=pool_of.ravel().astype(np.int64),
-            pools=pools,
-        )
+        return self._site.pool_of.item(self._rows.row(way, kind))
 
 
-_WAYS = {way: number for number, way in enumerate(Way)}
+def _is_free(member: Member) -> bool:
+    """Whether its time awake costs nothing, since fogline cannot end that."""
+    return bool(member.url) and not member.entry.sleep

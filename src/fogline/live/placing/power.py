@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from fogline.errors import printable, quote
 from fogline.live import clock
-from fogline.live.placing.members import Member, Way
+from fogline.live.placing.members import UNKNOWN_BOOT, Member, Way
 from fogline.live.placing.placer import Placer
 
 _log = logging.getLogger("fogline")
@@ -27,16 +27,17 @@ class Power:
         timeout: float,
         is_dry: bool,
         woken: Callable[[Member, str | None], None],
+        slept: Callable[[Member], None],
     ) -> None:
         """`woken` hears of the end of each waking, with what went wrong, if anything."""
-        self._placer, self._answers, self._woken = placer, answers, woken
+        self._placer, self._answers, self._woken, self._slept = placer, answers, woken, slept
         self._timeout, self._is_dry = timeout, is_dry
         self._waking: dict[Member, asyncio.Task[None]] = {}
         self._turns: defaultdict[Member, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def idle(self) -> list[Member]:
         """Those that are awake past their idle timeout."""
-        awake = (m for m in self._placer.members if m.is_awake and not m.is_dozing)
+        awake = (m for m in self._placer.members if m.is_awake and not (m.is_dozing or m.loading))
         return [member for member in awake if clock.now() > self._placer.sleeps_at(member)]
 
     def wake(self, member: Member) -> None:
@@ -56,8 +57,9 @@ class Power:
                 self._stay_awake(member)
             self._woken(member, problem)
 
-        if not member.is_waking:
+        if not member.is_waking and member.number >= 0:
             member.is_waking, self._waking[member] = True, asyncio.create_task(waking())
+            member.waking_since = clock.now()
             self._placer.wake(member, clock.now())
 
     def expect(self, way: Way, kind: str) -> None:
@@ -68,7 +70,7 @@ class Power:
     async def sleep(self, member: Member) -> bool:
         """Gives False if it has tasks, or refused. One with no command may doze off by itself."""
         problem: str | None = "it has tasks"
-        if not member.jobs:
+        if not (member.jobs or member.loading):
             member.is_dozing = True
             try:
                 async with self._turns[member]:
@@ -80,19 +82,32 @@ class Power:
         if problem:
             _log.info(f"{member.name} stays awake: {problem}.")
             self._stay_awake(member)
+        elif member.entry.wake:
+            self.note_asleep(
+                member, "is put to sleep" if member.entry.sleep else "is left to sleep"
+            )
         else:
             self._placer.keep_awake(member, clock.now(), clock.now())
         return not problem
 
+    def note_asleep(self, member: Member, words: str) -> None:
+        _log.info(f"{member.name} {words}.")
+        member.is_awake = False
+        self._slept(member)
+        if member.number >= 0:
+            self._placer.keep_awake(member, clock.now(), clock.now())
+
     async def notice_if_awake(self, member: Member) -> None:
         """One that we did not wake must be put to sleep too."""
-        if member.entry.sleep and await self._answers(member) and member in self._placer.members:
+        is_watched = member.entry.sleep or (member.entry.wake and member.url)
+        if is_watched and await self._answers(member) and member in self._placer.members:
             member.is_awake = True
             self._stay_awake(member)
 
     def _stay_awake(self, member: Member) -> None:
         now, idle = clock.now(), max(self._placer.settings.idle_timeout, 1.0)
-        self._placer.keep_awake(member, now, max(now + idle, self._placer.sleeps_at(member)))
+        if member.number >= 0:
+            self._placer.keep_awake(member, now, max(now + idle, self._placer.sleeps_at(member)))
 
     async def _bring_up(self, member: Member) -> str | None:
         began, was_asleep = clock.now(), False
@@ -105,8 +120,9 @@ class Power:
             await asyncio.sleep(_POLL)
         if answers is None:
             await asyncio.sleep(began + member.boot - clock.now())
-        elif was_asleep:
+        elif was_asleep or member.boot == UNKNOWN_BOOT:
             member.boot = clock.now() - began
+        _log.info(f"{member.name} is woken, and answers after {clock.now() - began:.1f} s.")
         member.is_awake = True
         return None
 

@@ -1,4 +1,4 @@
-"""What the service's three ways of placing share: who is let in, and who is urgent."""
+"""What the service's ways of placing share: who is let in, and who is urgent."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from fogline.errors import InputError, TaskLost, quote
 from fogline.live import clock
 from fogline.live.placing.dispatch import Dispatch
-from fogline.live.placing.members import Job, Stage, Way
+from fogline.live.placing.members import MODEL_WAYS, Job, Stage, Way
 from fogline.live.placing.runtime import Placing
 from fogline.live.service.bodies import until_disconnected
 
@@ -43,7 +43,7 @@ class Admission:
 
     def job(self, way: Way, kind: str, size: float, device: str | None) -> Job:
         job = Job(way, kind, size, clock.now())
-        if not self.placing.placer.could_take(way, kind):
+        if way not in MODEL_WAYS and not self.placing.placer.could_take(way, kind):
             if way is Way.DASK or not self.placing.placer.members:
                 raise HTTPException(503, f"No machine for the kind {quote(kind)} has joined.")
             status = 422 if way is Way.ADVICE else 404
@@ -53,9 +53,15 @@ class Admission:
             job.device, job.deadline = device, self._deadline_of and self._deadline_of(device)
         return job
 
+    def job_of(self, way: Way, kind: str, size: float, request: Request) -> Job:
+        """For a request that is passed on, whose headers may say where it is from and that it is urgent."""
+        job = self.job(way, kind, size, request.headers.get("fogline-device"))
+        job.is_rushed = request.headers.get("fogline-urgent", "").lower() in ("1", "true", "yes")
+        return job
+
     def advise(self, job: Job) -> str:
         if len(self.open) >= _limit(self.limits.max_placements, _ROOM, job):
-            raise self._busy(f"{len(self.open):,} placements are open. Report some as done.")
+            raise self._busy(job, f"{len(self.open):,} placements are open. Report some as done.")
         if not self.placing.placer.can_take(job):
             raise HTTPException(503, f"No machine that takes {quote(job.kind)} is up.")
         try:
@@ -69,13 +75,13 @@ class Admission:
     def admitted(self, job: Job, request: Request) -> Iterator[Callable[[int], None]]:
         """Count a task against the limits. Gives a function that counts more of its bytes."""
         if self._tasks >= _limit(self._most_tasks, _ROOM, job):
-            raise self._busy(f"{self._tasks:,} tasks are waiting or running.")
+            raise self._busy(job, f"{self._tasks:,} tasks are waiting or running.")
         held = 0
 
         def hold(size: int) -> None:
             nonlocal held
             if self._bytes + size > _limit(self.limits.max_held, self.limits.max_body, job):
-                raise self._busy(f"The waiting tasks hold {self._bytes / 1e6:,.0f} MB.")
+                raise self._busy(job, f"The waiting tasks hold {self._bytes / 1e6:,.0f} MB.")
             self._bytes, held = self._bytes + size, held + size
 
         client = request.scope["state"]["client"]
@@ -106,11 +112,14 @@ class Admission:
         while True:
             await asyncio.sleep(min(timeout / 10, 1.0))
             while self.open and next(iter(self.open.values())).arrival < clock.now() - timeout:
-                self.placing.dispatcher.tell(Dispatch.abandon, self.open.popitem(last=False)[1])
-                self.timed_out += 1
+                _, job = self.open.popitem(last=False)
+                self.timed_out, job.outcome = self.timed_out + 1, "lost"
+                self.placing.dispatcher.tell(Dispatch.abandon, job)
+                self.placing.dispatcher.note_failure(job)
 
-    def _busy(self, detail: str) -> HTTPException:
-        self.refused += 1
+    def _busy(self, job: Job, detail: str) -> HTTPException:
+        self.refused, job.outcome = self.refused + 1, "rejected"
+        self.placing.dispatcher.note_failure(job)
         return HTTPException(429, detail, {"Retry-After": "1"})
 
 

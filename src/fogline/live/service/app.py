@@ -4,19 +4,24 @@ from http import HTTPStatus
 from pathlib import Path
 
 import jinja2
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from fogline import __version__
 from fogline.errors import InputError
+from fogline.live.servers.apis import error_body
 from fogline.live.service.bodies import as_json, problems
 from fogline.live.service.emergencies import add_emergencies
 from fogline.live.service.forward import add_forwarding
+from fogline.live.service.lists import Lists
+from fogline.live.service.machines import add_machines
 from fogline.live.service.metrics import new_registry
+from fogline.live.service.models import add_models
 from fogline.live.service.overview import Overview
 from fogline.live.service.parts import Parts
 from fogline.live.service.placements import add_placements
@@ -45,8 +50,11 @@ def new_app(parts: Parts) -> ASGIApp:
         return Response(status_code=204)
 
     if parts.admission:
+        lists = Lists(parts.admission.placing)
         add_placements(app, parts.admission, parts.functions)
-        add_forwarding(app, parts.admission, bool(parts.options.token))
+        add_models(app, parts.admission, lists)
+        add_forwarding(app, parts.admission, lists)
+        add_machines(app, parts, parts.admission.placing)
     if parts.lending:
         add_emergencies(app, parts.lending, parts.connections)
 
@@ -77,16 +85,14 @@ def new_app(parts: Parts) -> ASGIApp:
     for path in _FILES:
         app.add_route(path, file)
 
-    @app.exception_handler(404)
-    @app.exception_handler(405)
-    async def point_to_docs(request: Request, error: HTTPException) -> Response:
-        is_ours = error.detail != HTTPStatus(error.status_code).phrase
-        detail = (
-            error.detail
-            if is_ours
-            else "There is no such call. /docs lists them, with their methods."
+    @app.exception_handler(HTTPException)
+    async def explain(request: Request, error: HTTPException) -> Response:
+        status, detail = error.status_code, error.detail
+        if status in (404, 405) and detail == HTTPStatus(status).phrase:
+            detail = "There is no such call. /docs lists them, with their methods."
+        return JSONResponse(
+            error_body(request.scope["path"], status, detail), status, error.headers
         )
-        return JSONResponse({"detail": detail}, error.status_code, error.headers)
 
     @app.exception_handler(InputError)
     async def refuse(request: Request, error: InputError) -> Response:

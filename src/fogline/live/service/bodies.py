@@ -5,7 +5,7 @@ content type that `curl -d` does not send.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypeVar
 
 from fastapi import HTTPException, Request, Response
@@ -87,11 +87,22 @@ async def chunks(request: Request, limit: float) -> AsyncIterator[bytes]:
         yield chunk
 
 
+async def whole(
+    request: Request, limit: float, hold: Callable[[int], None] = lambda _: None
+) -> bytes:
+    """`hold` hears of each part's size, and may refuse it."""
+    parts = []
+    async for chunk in chunks(request, limit):
+        hold(len(chunk))
+        parts.append(chunk)
+    return b"".join(parts)
+
+
 async def read(request: Request, model: type[_M]) -> _M:
     """An empty body is an empty object."""
     try:
         async with asyncio.timeout(PATIENCE):
-            content = b"".join([chunk async for chunk in chunks(request, MAX_JSON)])
+            content = await whole(request, MAX_JSON)
     except TimeoutError:
         raise HTTPException(408, f"The body did not come within {PATIENCE:g} s.") from None
     try:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fogline.live.placing.members import Job, Member
 from fogline.live.service.parts import Parts
 
 _DELAYS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
@@ -30,8 +31,25 @@ def new_registry(parts: Parts) -> CollectorRegistry:
             buckets=_DELAYS,
             registry=registry,
         )
-        parts.admission.placing.listeners.append(
-            lambda job, _, now: delays.observe(now - job.arrival)
+        first_tokens = Histogram(
+            "fogline_first_token_seconds",
+            "From a request's arrival to the first of its answer",
+            ["model"],
+            buckets=_DELAYS,
+            registry=registry,
+        )
+        failures = Counter(
+            "fogline_tasks_failed", "Tasks that did not finish", ["outcome"], registry=registry
+        )
+
+        def note(job: Job, member: Member, now: float) -> None:
+            delays.observe(now - job.arrival)
+            if job.asking and job.asking.answer:
+                first_tokens.labels(job.kind).observe(job.asking.answer.first_at - job.arrival)
+
+        parts.admission.placing.listeners.append(note)
+        parts.admission.placing.dispatcher.on_failure.append(
+            lambda job: failures.labels(job.outcome).inc()
         )
     return registry
 

@@ -16,7 +16,7 @@ _MOST_LOANS = 200
 class Overview:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        # A time, and the count and the summed delay of ordinary tasks and then of urgent ones.
+        # A time, and a count and a sum each: ordinary tasks' delays, urgent ones', and first tokens'.
         self._delays: deque[list[float]] = deque(maxlen=_STEPS)
         if parts.admission:
             parts.admission.placing.listeners.append(self._note)
@@ -36,8 +36,11 @@ class Overview:
                 :8
             ]
             found["delays"] = [
-                [now - time, plain and delay / plain, urgent and urgent_delay / urgent]
-                for time, plain, delay, urgent, urgent_delay in self._delays
+                [
+                    now - time,
+                    *(n and total / n for n, total in zip(sums[::2], sums[1::2], strict=True)),
+                ]
+                for time, *sums in self._delays
                 if now - time < _STEP * _STEPS
             ]
         if parts.lending:
@@ -60,10 +63,13 @@ class Overview:
 
     def _note(self, job: Job, member: Member, now: float) -> None:
         if not self._delays or now > self._delays[-1][0] + _STEP:
-            self._delays.append([now, 0, 0.0, 0, 0.0])
-        at = 3 if job.deadline else 1
+            self._delays.append([now, *[0.0] * 6])
+        at = 3 if job.deadline or job.is_rushed else 1
         self._delays[-1][at] += 1
         self._delays[-1][at + 1] += now - job.arrival
+        if job.asking and job.asking.answer:
+            self._delays[-1][5] += 1
+            self._delays[-1][6] += job.asking.answer.first_at - job.arrival
 
 
 def _choice(
@@ -74,11 +80,18 @@ def _choice(
     member: Member,
     members: list[Member],
     notes: list[float],
+    is_trial: bool,
 ) -> dict[str, Any]:
     """What the core predicted, whichever policy chose."""
     delay, other, rival = notes[remote.DELAY], notes[remote.RIVAL_DELAY], int(notes[remote.RIVAL])
-    if rival < 0:
+    if is_trial:
+        why = "It was tried, to measure its speed."
+    elif rival < 0 or other > remote.SHUNNED / 1e3:
         why = "No other machine could take it."
+    elif delay < other and notes[remote.RIVAL_LOAD] > notes[remote.LOAD]:
+        why = f"It had the model loaded. Next was {members[rival].name}, at {other:.2f} s with a load."
+    elif notes[remote.RIVAL_LOAD] > notes[remote.LOAD]:
+        why = f"It had the model loaded. {members[rival].name}, at {other:.2f} s, would have had to load it."
     elif delay < 0.99 * other:
         why = f"It would finish first. Next was {members[rival].name}, at {other:.2f} s."
     elif delay <= 1.01 * other:
@@ -90,6 +103,7 @@ def _choice(
             f"The policy preferred it, though {members[rival].name} was quicker, at {other:.2f} s."
         )
     why += " It had to be woken." * (not notes[remote.WAS_AWAKE])
+    why += " It had to load the model." * (notes[remote.LOAD] > 0)
     return {
         "ago": now - time,
         "kind": kind,

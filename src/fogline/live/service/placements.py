@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 from urllib.parse import quote as escape
 
-import tomli_w
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from pydantic import Field
 from pydantic_core import to_json
 
 from fogline.errors import quote, suggest
 from fogline.live.placing.dispatch import Dispatch
-from fogline.live.placing.members import Member, Way
+from fogline.live.placing.members import Way
 from fogline.live.service import bodies
 from fogline.live.service.admission import Admission
 from fogline.live.service.bodies import Message, Size, as_json, problems, takes
@@ -79,7 +78,7 @@ def add_placements(
         return as_json({"id": id})
 
     @app.post(
-        "/v1/tasks/{kind}",
+        "/v1/tasks/{kind:path}",
         responses=problems(404, 413, 422, 429, 503),
         openapi_extra={"requestBody": {"content": _BINARY}},
     )
@@ -96,12 +95,9 @@ def add_placements(
             Way.DASK, kind, 0, device
         )  # refuses before the upload what it would after
         with admission.admitted(early, request) as hold:
-            parts = []
-            async for chunk in bodies.chunks(request, admission.limits.max_body):
-                hold(len(chunk))
-                parts.append(chunk)
-            task = Call.pack(function, (b"".join(parts),), {})
-            del parts
+            task = Call.pack(
+                function, (await bodies.whole(request, admission.limits.max_body, hold),), {}
+            )
             job = admission.job(Way.DASK, kind, len(task), device)
             job.carrier = Call(placing.workers, task)
             answer = await admission.result(job, request)
@@ -111,39 +107,6 @@ def add_placements(
         except BaseException as error:
             detail = f"The function for {quote(kind)} failed: {type(error).__name__}: {error}"
             raise HTTPException(422, detail[:1000], headers) from None
-
-    @app.get("/v1/machines")
-    async def machines() -> Response:
-        """Each machine's state, slots, tasks, speed, bandwidth in bit/s, and awake seconds."""
-        return as_json(placing.machines())
-
-    def named(name: str) -> Member:
-        members = {label_key(member.name): member for member in placing.placer.members}
-        if (member := members.get(label_key(name))) is None:
-            raise HTTPException(404, f"{quote(name)} is not a machine. {suggest(name, members)}")
-        return member
-
-    @app.post("/v1/machines/{name}/wake", status_code=202, responses=problems(404, 422))
-    async def wake(name: str) -> Response:
-        """Start to wake a machine. It sleeps again after the idle timeout."""
-        dispatcher.power.wake(member := named(name))
-        return as_json(placing.machines()[member.name], 202)
-
-    @app.post("/v1/machines/{name}/sleep", responses=problems(404, 409, 422))
-    async def sleep(name: str) -> Response:
-        """Put an idle machine to sleep now."""
-        if not await dispatcher.power.sleep(member := named(name)):
-            raise HTTPException(409, f"{quote(name)} has tasks, or its `sleep` command refused.")
-        return as_json(placing.machines()[member.name])
-
-    @app.get(
-        "/v1/fleet.toml",
-        response_class=Response,
-        responses={200: {"content": {"application/toml": {}}}},
-    )
-    async def fleet() -> Response:
-        """The measured fleet as a scenario. Its tasks are the log in the state folder."""
-        return Response(tomli_w.dumps(placing.measured("tasks.csv")), media_type="application/toml")
 
 
 def _answer(result: Any, headers: dict[str, str]) -> Response:

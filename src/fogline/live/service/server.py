@@ -54,15 +54,22 @@ class _Server(uvicorn.Server):
         yield
 
 
-def serve(options: Options, address: Address, companion: Companion | None = None) -> None:
-    """Run until SIGTERM or Ctrl-C."""
-    if not is_loopback(address.host) and len(options.token or "") < _SHORTEST_TOKEN:
+def check_tokens(options: Options, host: str) -> None:
+    tokens = [options.token or "", *filter(None, [options.client_token])]
+    if not is_loopback(host) and min(map(len, tokens)) < _SHORTEST_TOKEN:
         raise InputError(
-            f"{quote(address.host)} can be reached from other machines, so it needs a token of at"
+            f"{quote(host)} can be reached from other machines, so it needs a token of at"
             f" least {_SHORTEST_TOKEN} characters. Set FOGLINE_TOKEN, or give --token-file."
         )
-    if not (options.token or "").isascii() or not (options.token or "").isprintable():
-        raise InputError("The token must be one line of ASCII.")
+    if not all(token.isascii() and token.isprintable() for token in tokens):
+        raise InputError("A token must be one line of ASCII.")
+    if options.client_token and options.token in (None, options.client_token):
+        raise InputError("A token for clients needs another for managing. Set FOGLINE_TOKEN too.")
+
+
+def serve(options: Options, address: Address, companion: Companion | None = None) -> None:
+    """Run until SIGTERM or Ctrl-C."""
+    check_tokens(options, address.host)
     config = uvicorn.Config(
         "",
         lifespan="off",
@@ -103,7 +110,9 @@ async def _run(
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
     with suppress(asyncio.CancelledError):
         async with running(options, port, most) as parts:
-            clients = config.app = Clients(Guard(new_app(parts), options.token), most)
+            clients = config.app = Clients(
+                Guard(new_app(parts), options.token, options.client_token), most
+            )
             try:
                 config.load()
             except OSError as error:
@@ -116,6 +125,8 @@ async def _run(
             url = f"{'https' if address.certificate else 'http'}://{host}:{port}"
             policies = ", ".join(f"{half} by {each.label}" for half, each in parts.policies.items())
             listener.listen(config.backlog)
+            for line in _about_models(parts, url):
+                _log.info(line)
             if not companion:
                 _log.info(f"Serving {parts.scenario.name} at {url} ({policies}). Calls: {url}/docs")
             is_serving = True
@@ -126,6 +137,16 @@ async def _run(
                 await server.serve_on(listener, clients)
             finally:
                 await background.stop()
+
+
+def _about_models(parts: Parts, url: str) -> list[str]:
+    servers = parts.admission.placing.catalogue.servers if parts.admission else {}
+    lines = [
+        f"{m.name} {each.inventory.in_words()}."
+        for m, each in servers.items()
+        if each.inventory.models
+    ]
+    return lines and [*lines[:20], f"Give OpenAI's clients {url}/v1, and Ollama's {url}"]
 
 
 async def _accompany(work: Awaitable[None], server: _Server) -> None:

@@ -71,15 +71,19 @@ function showMachines({ machines, choices }) {
   const awake = machines.filter(([, m]) => m.state === "awake").length;
   text($("machine-count"), `${awake} of ${machines.length} awake` + (machines.length > MOST_MACHINES ? `; the busiest ${MOST_MACHINES}` : ""));
   if (machines.length > MOST_MACHINES) machines.sort((a, b) => b[1].tasks - a[1].tasks);
-  list($("machines"), "machine", machines.slice(0, MOST_MACHINES), (row, [name, slots, figure, state], m, key) => {
+  list($("machines"), "machine", machines.slice(0, MOST_MACHINES), (row, [name, slots, figure, state, models], m, key) => {
     const busy = Math.min(m.tasks, m.slots), queue = m.tasks > busy ? ` +${m.tasks - busy}` : "";
     row.className = m.state;
     text(name, key);
     text(slots, (m.slots > 16 ? `${busy}/${m.slots}` : "■".repeat(busy) + "□".repeat(m.slots - busy)) + queue);
     slots.role = "img";
     slots.ariaLabel = `${m.tasks} tasks for ${m.slots} slots`;
-    text(figure, rate(m.bandwidth));
+    text(figure, m.models ? "" : rate(m.bandwidth));
     text(state, m.state);
+    const loaded = Object.entries(m.models ?? {}).filter(([, each]) => each.loaded)
+      .map(([model, each]) => model + (each.tokens_per_second ? ` (${+each.tokens_per_second.toPrecision(2)} tokens/s)` : ""));
+    models.hidden = !m.models;
+    text(models, `Loaded: ${loaded.join(", ") || "none"}`);
   });
   list($("choices"), "choice", [...choices.entries()], (row, [name, figure, why], c) => {
     text(name, `${c.kind || "A task"}${c.device ? ` from ${c.device}` : ""} → ${c.machine}`);
@@ -91,7 +95,7 @@ function showMachines({ machines, choices }) {
 function showDelays({ delays }) {
   const span = Math.max(30, ...delays.map(point => point[0]));
   const top = Math.max(0.001, ...delays.flatMap(point => point.slice(1))) * 1.25;
-  ["plain", "urgent"].forEach((id, column) => {
+  ["plain", "urgent", "first"].forEach((id, column) => {
     let last = Infinity;  // a line breaks where no such task ended for a while
     const steps = delays.filter(point => point[column + 1]).map(point => {
       const step = `${last - point[0] > 6 ? "M" : "L"}${600 * (1 - point[0] / span)} ${140 * (1 - point[column + 1] / top)}h0`;
@@ -101,6 +105,9 @@ function showDelays({ delays }) {
     $(id).setAttribute("d", steps.join(""));
   });
   text($("top"), delays.length ? seconds(top) : "No task has ended lately.");
+  const first = delays.findLast(point => point[3]);
+  $("first-key").hidden = !first;
+  text($("first-token"), first ? `The first token lately came after ${seconds(first[3])}.` : "");
   text($("since"), `${Math.round(span)} s ago`);
   $("chart").ariaLabel = delays.length ? `Mean delay, lately ${seconds(Math.max(...delays.at(-1).slice(1)))}` : "No delays yet";
 }

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fogline.compiled.functions import Hook, helper, routine
+from fogline.compiled.functions import Hook, helper, routine, widened
 from fogline.compiled.lanes import padded
 from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, rows
 from fogline.holdings import asset_of, can_spare, copy_on
@@ -16,6 +16,8 @@ from fogline.placement.estimates import expected_load
 from fogline.placement.fleet import BARRED, FINISHED, NONE, Fleet, Task
 from fogline.placement.forecast import PLANNED, is_awake, run_time, start_time
 from fogline.placement.foresight import holds, load_left, start_before_loads, wish
+from fogline.placement.policies.adaptive import homes
+from fogline.placement.policies.adaptive.homes import Homes, new_homes
 from fogline.scenario.site import Site
 
 BEFORE_CHOICE, AFTER_CHOICE, AFTER_END = range(3)
@@ -36,11 +38,13 @@ class _Demand(Row):
 
 
 class Keeper(Struct):
+    homes: Homes
     demands: Rows[_Demand]
     costs: Floats  # for each machine: what the task's load there would cost later tasks
     use: Floats  # the scorer's
     recent: Ints
     fastest: float
+    tasks: int = 0  # that need an asset
     price: float = 0.0  # as the scorer's
     turn: float = 0.0  # a typical task's load and run
     busy: float = 0.0  # the fading share of the fleet's power that tasks find taken
@@ -57,8 +61,9 @@ class Keeper(Struct):
     waking: float = 0.24  # and how much more, if that wakes a machine
 
 
-def new_keeper(site: Site) -> Keeper:
+def new_keeper(site: Site, awake_costs: Floats) -> Keeper:
     return Keeper(
+        homes=new_homes(site, awake_costs),
         demands=rows(_Demand, len(site.rooms.sizes) if site.rooms else 0),
         costs=padded(np.zeros(len(site.names))),
         use=padded(np.zeros(len(site.names))),
@@ -67,16 +72,37 @@ def new_keeper(site: Site) -> Keeper:
     )
 
 
+def inherit(keeper: Keeper, earlier: Keeper, seconds: float, pool_of: Ints) -> None:
+    """Carry the demand for assets over to a fleet that has changed, whose clock starts so much later."""
+    count = min(len(keeper.homes.needs), len(earlier.homes.needs))
+    demands, needs = np.asarray(keeper.demands)[:count], np.asarray(keeper.homes.needs)[:count]
+    demands[:], needs[:] = (
+        np.asarray(earlier.demands)[:count],
+        np.asarray(earlier.homes.needs)[:count],
+    )
+    demands["at"] -= seconds
+    needs["latest"] -= seconds
+    demands["changes"], demands["pool"] = -1, pool_of[needs["kind"]]
+    needs["pool"] = demands["pool"]
+    needs["homes"] *= len(keeper.homes.work) == len(earlier.homes.work)
+    keeper.tasks, keeper.turn, keeper.busy = earlier.tasks, earlier.turn, earlier.busy
+    keeper.homes.span, keeper.homes.tasks = earlier.homes.span, earlier.homes.tasks
+    keeper.homes.faded_at = earlier.homes.faded_at - seconds
+
+
 def _handle(fleet: Fleet, task: Task, keeper: Keeper, what: int) -> int:
     if what == BEFORE_CHOICE:
         keeper.costs[: len(fleet.slots)] = 0.0
         if task.asset != NONE:
             _price_loads(fleet, task, keeper)
+            _price_by_plan(fleet, task, keeper)
     elif what == AFTER_CHOICE and task.asset != NONE:
         _load(fleet, keeper, task.machine, task.asset)
         _copy_elsewhere(fleet, task, keeper)
+        homes.move_in(keeper.homes, fleet, widened(task.asset))
     elif what == AFTER_END and task.outcome == FINISHED:
         _refill(fleet, keeper, task.machine)
+        homes.move_in(keeper.homes, fleet, widened(NONE))
     return 0
 
 
@@ -87,7 +113,8 @@ def _price_loads(fleet: Fleet, task: Task, keeper: Keeper) -> None:
         taken += min(fleet.claimed[machine], fleet.slots[machine]) * fleet.speed[machine]
         power += fleet.slots[machine] * fleet.speed[machine]
     turn = expected_load(fleet.room, asset) + task.estimate / keeper.fastest
-    keeper.turn += max(1 / (fleet.placed + 1), 0.01) * (turn - keeper.turn)
+    keeper.tasks += 1
+    keeper.turn += max(1 / keeper.tasks, 0.01) * (turn - keeper.turn)
     keeper.busy += 0.1 * (taken / power - keeper.busy)
     demand = _faded(fleet, keeper, asset)
     demand.lately, demand.overall, demand.pool = demand.lately + 1, demand.overall + 1, task.pool
@@ -112,6 +139,23 @@ def _price_loads(fleet: Fleet, task: Task, keeper: Keeper) -> None:
                 fleet.load[machine] = max(fleet.load[machine] - wait, 0.0)
             blocked = fleet.load[machine] * fleet.speed[machine] / keeper.fastest * keeper.busy
             keeper.costs[machine] = keeper.blocking * blocked - keeper.weight * gain
+
+
+@helper
+def _price_by_plan(fleet: Fleet, task: Task, keeper: Keeper) -> None:
+    """Where assets have homes, a load at home costs others nothing, and one that evicts a home much."""
+    plan, asset = keeper.homes, widened(task.asset)
+    homes.note_task(plan, fleet, task, keeper.turn, keeper.price)
+    for machine in range(len(fleet.slots) * (plan.planned_count > 0)):
+        if homes.is_home(plan, machine, asset):
+            keeper.costs[machine] = min(keeper.costs[machine], 0.0)
+        elif not homes.has_room(plan, fleet, machine, asset):
+            seconds = load_left(fleet, machine, asset) - fleet.load[machine]
+            seconds += run_time(fleet, machine, task)
+            harm = homes.intrusion(plan, fleet, machine, asset, seconds)
+            keeper.costs[machine] = harm * (1 + plan.crowding * keeper.busy)
+        elif plan.needs[asset].homes:
+            keeper.costs[machine] += homes.risk(plan, fleet, machine, asset)
 
 
 @helper
@@ -182,6 +226,9 @@ def _gain(
         return 0.0
     if not can_spare(holdings, machine, holdings.sizes[asset], False):
         return 0.0
+    if not homes.has_room(keeper.homes, fleet, machine, widened(asset)):
+        return 0.0
+    gain -= homes.risk(keeper.homes, fleet, machine, widened(asset))
     return gain - _victim(fleet, keeper, machine, asset)[1]
 
 

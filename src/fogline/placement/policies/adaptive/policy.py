@@ -24,7 +24,14 @@ from fogline.placement.estimates import (
 from fogline.placement.fleet import BARRED, FINISHED, LOST, NONE, Fleet, Task
 from fogline.placement.forecast import expected_end, refresh
 from fogline.placement.policies.adaptive import assets
-from fogline.placement.policies.adaptive.score import Scorer, Weights, new_scorer, prepare, score
+from fogline.placement.policies.adaptive.score import (
+    Scorer,
+    Weights,
+    awake_costs,
+    new_scorer,
+    prepare,
+    score,
+)
 from fogline.placement.policies.adaptive.shortlist import (
     Shortlist,
     draw_up,
@@ -65,7 +72,7 @@ def shipped_weights() -> Floats:
 def new_adaptive(site: Site, settings: Placement, weights: Floats | None = None) -> Adaptive:
     weights, target = shipped_weights() if weights is None else weights, settings.target
     price = max(price_of(settings.beta), _LEAST_PRICE) if target else price_of(settings.beta)
-    keeper = assets.new_keeper(site)
+    keeper = assets.new_keeper(site, awake_costs(site))
     return Adaptive(
         scorer=new_scorer(site, weights, price, settings.idle_timeout, keeper.use, keeper.costs),
         keeper=keeper,

@@ -61,11 +61,15 @@ class Scorer(Struct):
     later: Floats  # what the task's asset there would cost later tasks, or gain them
 
 
+def awake_costs(site: Site) -> Floats:
+    prices = 1.0 if site.price is None else site.price / site.price.mean()
+    return padded(np.isfinite(site.idle_timeout) * prices)
+
+
 def new_scorer(
     site: Site, weights: Floats, price: float, idle_timeout: float, use: Floats, later: Floats
 ) -> Scorer:
-    count, always_on = len(site.names), np.isinf(site.idle_timeout)
-    names = Weights.dtype.names or ()
+    count, names = len(site.names), Weights.dtype.names or ()
     return Scorer(
         weights=rows(Weights, 1, **dict(zip(names, weights, strict=True))),
         terms=rows(Weights, 1),
@@ -76,9 +80,7 @@ def new_scorer(
         heat=padded(np.zeros(count)),
         turnover=padded(np.zeros(count)),
         busy_until=padded(np.full(count, -np.inf)),
-        costs=padded(
-            (1.0 - always_on) * (1.0 if site.price is None else site.price / site.price.mean())
-        ),
+        costs=awake_costs(site),
         later=later,
     )
 

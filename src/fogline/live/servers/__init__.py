@@ -1,0 +1,1 @@
+"""Model servers: their two APIs, and all that fogline finds out about them."""
