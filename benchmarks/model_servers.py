@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -36,7 +37,7 @@ from fogline.live.demo.boxes import Box, serving
 BOXES = [(0.012, 4), (0.024, 2), (0.06, 2)]  # seconds a token, and slots. Each holds one model
 SHARES = {"chat": 0.6, "coder": 0.3, "vision": 0.1}
 SECONDS, SEEDS = 300, (21, 22, 23)
-CHAT = "/v1/chat/completions"
+CHAT, KEY = "/v1/chat/completions", f"sk-{secrets.token_hex(32)}"  # LiteLLM must have one
 
 
 def generated(rate, seed, shares=SHARES, seconds=SECONDS):
@@ -151,7 +152,10 @@ class Race:
             self.port, line = litellm(how[1], urls, models, how[0])
         else:
             self.port, line = haproxy(urls, models, how and [how[0][n] for n in order])
-        quiet, env = subprocess.DEVNULL, os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        quiet, env = (
+            subprocess.DEVNULL,
+            os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY},
+        )
         process = subprocess.Popen(list(map(str, line)), stdout=quiet, stderr=quiet, env=env)
         stack.callback(lambda: (process.kill(), process.wait()))
         while process.poll() is None:
@@ -195,7 +199,11 @@ async def run(races):
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with (
         AsyncExitStack() as stack,
-        aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http,
+        aiohttp.ClientSession(
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(),
+            headers={"Authorization": f"Bearer {KEY}"},
+        ) as http,
     ):
         for at in range(0, len(races), 2):
             await asyncio.gather(*(race.start(stack) for race in races[at : at + 2]))

@@ -231,3 +231,11 @@ def test_an_answer_reads_alike_however_it_is_cut(step):
         answer.feed(text[at : at + step].encode())
     figures = answer.figures(5.0)
     assert (figures.tokens, figures.load, figures.timed, answer.is_whole) == (7, 2, 1, True)
+
+
+@pytest.mark.parametrize("others", [[], [0.08]])
+def test_the_quick_box_follows_somebody_who_changes_models(others):
+    world = World([quick := Box(0.01), *map(Box, others)])
+    jobs = [world.ask(world.now + 20 * n, "a" if n < 40 else "b", 50) for n in range(60)]
+    delays = world.play()
+    assert quick.loads <= 4 and max(delays[job] for job in jobs[40 + 2 + 7 * len(others) :]) < 1

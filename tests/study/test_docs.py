@@ -50,7 +50,7 @@ def test_toml(name):
     document = tomllib.loads(snippets("toml")[name])
     for file, content in FILES.items():
         Path(file).write_text(content)
-    if name.startswith(("serving", "live")):
+    if name.startswith(("serving", "live", "model-servers")):
         assert load_scenario(document, live=True).document == document
     elif document.keys() & {"machines", "devices"}:
         assert fogline.compare(document, "random", seeds=1).summary.height

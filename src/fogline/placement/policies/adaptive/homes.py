@@ -11,7 +11,7 @@ import numpy as np
 
 from fogline.compiled.functions import helper, routine
 from fogline.compiled.structs import Floats, Ints, Row, Rows, Struct, rows
-from fogline.holdings import can_spare
+from fogline.holdings import asset_of, can_spare
 from fogline.placement.estimates import expected_load
 from fogline.placement.fleet import BARRED, NONE, Fleet, Task
 from fogline.placement.forecast import is_awake
@@ -21,6 +21,7 @@ from fogline.scenario.site import Site
 MOST_MACHINES, MOST_ASSETS = 16, 12  # past these the search would take too long
 _SHARES = 6  # in which an asset's tasks are dealt to its homes
 _FULL = 0.9  # past this use of a machine, its queue is taken to grow in a straight line
+_DUE = 5.0  # tasks of an asset that may fail to come, before its rate is doubted
 _STEPS = 4  # changes to the plan in one search
 _MARGIN, _WAKING = 0.02, 0.1  # the share of the delay that a change must save, and one that wakes
 
@@ -53,7 +54,8 @@ class Homes(Struct):
     work: Floats  # scratch space: the slots that would be busy
     costs: Floats  # as the scorer's
 
-    # These come from `benchmarks/homes.py tune`. The first two count in turns, as the keeper's do.
+    # These come from `benchmarks/homes.py tune`, but `harm` is doubled, which suits a fleet whose
+    # speeds are still being measured. The first two count in turns, as the keeper's do.
     memory: float = 52.0  # for how long a task counts
     horizon: float = 37.0  # for how long a plan is expected to hold
     prior: float = 1.0  # tasks that each asset is taken to have had
@@ -145,12 +147,27 @@ def move_in(homes: Homes, fleet: Fleet, asked: int) -> None:
                 is_home(homes, machine, asset)
                 and (asset == asked or is_awake(fleet, machine))
                 and not holds(fleet, machine, asset)
+                and not _would_evict_a_later(homes, fleet, machine, asset)
                 and can_spare(holdings, machine, holdings.sizes[asset], False)
             ):
                 for other in homes.planned[: homes.planned_count]:  # so that none is evicted
                     if is_home(homes, machine, other) and holds(fleet, machine, other):
                         wish(fleet.room, machine, other)
                 wish(fleet.room, machine, asset)
+
+
+@helper
+def _would_evict_a_later(homes: Homes, fleet: Fleet, machine: int, asset: int) -> bool:
+    """An asset with no home stays until the machine's own is asked for again. Somebody may be using it."""
+    holdings = fleet.room.holdings
+    memory = holdings.memories[machine]
+    copy = memory.head if memory.used + holdings.sizes[asset] > memory.capacity else NONE
+    while copy != NONE:
+        need = homes.needs[asset_of(holdings, copy)]
+        if not need.homes and need.latest > homes.needs[asset].latest:
+            return True
+        copy = holdings.copies[copy].next
+    return False
 
 
 @helper
@@ -162,6 +179,8 @@ def _fade(homes: Homes, fleet: Fleet, turn: float) -> None:
     homes.span, homes.faded_at = homes.span * kept + memory * (1 - kept), fleet.now
     for need in homes.needs:
         need.count, need.fresh = need.count * kept + need.fresh, 0.0
+        # Tasks come in sessions. A silence in which several were due shows that one has ended.
+        need.count = min(need.count, _DUE * homes.span / max(fleet.now - need.latest, 1e-9))
 
 
 @helper
