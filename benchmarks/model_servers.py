@@ -103,7 +103,7 @@ def haproxy(urls, models, pins=None):
 
 
 def litellm(program, urls, models, strategy):
-    """Each deployment has its weight and its limit on requests at once."""
+    """Each deployment has its weight. A `max_parallel_requests` would refuse requests, not queue them."""
     entries = [
         {
             "model_name": model,
@@ -112,7 +112,6 @@ def litellm(program, urls, models, strategy):
                 "api_base": f"{url}/v1",
                 "api_key": "none",
                 "weight": round(slots / token),
-                "max_parallel_requests": slots,
             },
         }
         for model in models
