@@ -11,7 +11,7 @@ import tomllib
 from pathlib import Path
 
 SCRIPTS = (
-    "simulator adaptive assets homes dqn lending lending_quality joint bench cluster footprint"
+    "simulator adaptive assets homes networks dqn lending lending_quality joint bench cluster footprint"
     " traces interfaces service model_servers live_placement live_lending"
 )
 HALVES = {"adaptive": "tasks", "assets": "assets", "lending_quality": "emergencies"}

@@ -73,6 +73,15 @@ def predicted_wait(fleet: FleetView, machine: int) -> float:
 
 
 @_offer
+def transfer_time(fleet: FleetView, machine: int, task: TaskView) -> float:
+    """Seconds for the task's input to reach the machine and its answer to return, under the present load."""
+    known, number = behind(fleet), _machine(fleet, machine)
+    return forecast.upload_time(known, number, behind(task)) + forecast.reply_time(
+        known, number, behind(task)
+    )
+
+
+@_offer
 def is_awake(fleet: FleetView, machine: int) -> bool:
     return forecast.is_awake(behind(fleet), _machine(fleet, machine))
 

@@ -78,12 +78,35 @@ def scenarios(draw):
     policy, shape = draw(st.sampled_from(RULES)), draw(st.sampled_from(["star", "own", "lent"]))
     if shape != "star":
         document["devices"] = [draw(device) | {"name": name, "count": 2} for name in "ab"]
+    if shape != "star" and draw(st.booleans()):
+        put_in_a_network(draw, document)
+        policy = draw(st.sampled_from([policy, policy, "nearest", "edge-ward"]))
     if shape == "lent":
         document["devices"][0] |= {"rate": "5 Mbit/s", "extra": "5 Mbit/s", "priority": 5}
         document["devices"] += [{"name": "lender", "rate": "20 Mbit/s", "role": "lender"}]
         document["emergencies"] = {"rate": "0.5/s", "duration": 30, "lasts": 3}
         policy = f"adaptive+{policy}"
     return document, policy
+
+
+def put_in_a_network(draw, document):
+    link = table({"bandwidth": ["10 Mbit/s", "30 Mbit/s", STEPS]}, latency=["50 ms", "200 ms"])
+    document["links"] = [draw(link) | {"between": list(ends)} for ends in ("pq", "qr", "rs", "sq")]
+    outages = {"every": 10, "lasts": 3}
+    document["network"] = draw(table({"sharing": ["fair", "fair", "queue"]}, outages=[outages]))
+    document["placement"].pop("link", None)
+    for each in (*document["machines"], *document["devices"]):
+        each["at"] = draw(st.sampled_from("pqrs"))
+    for each in document.get("assets", ()):
+        each |= draw(
+            st.sampled_from([{}, {"size": "2 MB", "from": "s"}, {"size": "1 MB", "follows": True}])
+        )
+    if draw(st.booleans()):
+        document["network"]["locations"] = [
+            {"name": x, "x": 100 * n, "y": 0} for n, x in enumerate("pqr")
+        ]
+        document["movement"] = {"model": "waypoints", "speed": "30 m/s", "range": 40}
+        document["movement"] |= draw(table(on_handover=["fail"]))
 
 
 def played(document, policy, seed, is_checked):
@@ -96,7 +119,7 @@ def played(document, policy, seed, is_checked):
     return half
 
 
-@settings(max_examples=200)
+@settings(max_examples=260)
 @given(scenarios(), st.integers(0, 1000))
 def test_the_rules_hold_after_every_event(case, seed):
     checked, free = played(*case, seed, True), played(*case, seed, False)
@@ -106,7 +129,9 @@ def test_the_rules_hold_after_every_event(case, seed):
     done = log.filter(outcome="finished")
     assert (done["arrival"] <= done["start"]).all() and (done["start"] <= done["finish"]).all()
     assert figures["finished"] == pytest.approx(len(done) / len(log))
-    assert figures["finished"] + figures["dropped"] + figures["rejected"] == pytest.approx(1)
+    assert figures["finished"] + figures["dropped"] + figures["rejected"] + figures[
+        "lost"
+    ] == pytest.approx(1)
     if len(done):
         assert figures["mean_delay"] == pytest.approx(done["delay"].mean())
     if (deadline := case[0]["tasks"].get("deadline")) and checked.drops:

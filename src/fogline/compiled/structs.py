@@ -83,6 +83,8 @@ class Rows(Protocol[_R]):
     def __getitem__(self, key: str) -> NDArray[Any]: ...
     @overload
     def __getitem__(self, key: int | np.integer[Any]) -> _R: ...
+    @overload
+    def __getitem__(self, key: slice) -> Self: ...
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[_R]: ...
 
@@ -195,6 +197,10 @@ class Struct:
             raise TypeError(f"{type(self).__name__}: missing or unknown fields {sorted(odd)}")
         for name, value in values.items():
             setattr(self, name, value)
+
+    def keep(self, *others: Any) -> None:
+        """Keep alive what it holds only the addresses of."""
+        self._kept = others
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from fogline.engine import handing
+from fogline.engine.journeys import carrier_of
 from fogline.engine.world import (
     DEADLINES,
     DEVICE_LINKS,
+    JOURNEYS,
     MACHINE_LINKS,
     MEMORY,
     SHARING,
@@ -20,6 +22,7 @@ from fogline.engine.world import (
     Options,
     World,
 )
+from fogline.models.network import CARRIED, CUT_OFF
 from fogline.placement.fleet import NONE
 
 
@@ -42,6 +45,8 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
             return []
         if rank in (TIMERS, DEADLINES):
             return _subjects(state.agenda)
+        if rank == MACHINE_LINKS and JOURNEYS in models:
+            return np.flatnonzero(state.transfers["phase"]).tolist()
         if rank == SHARING:
             return sorted(t for root in state.processors["root"] for t in _heap(state.shares, root))
         queues = np.asarray(state.senders if rank == UPLINKS else state.links)
@@ -54,7 +59,8 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     alive, seated = np.flatnonzero(stage != handing.ENDED), at(handing.UPLOADING, handing.RUNNING)
     placed = at(*range(handing.IN_TRANSFER, handing.STRANDED + 1))
     counted = sum(
-        int(np.asarray(world.tally.kinds)[how].sum()) for how in ("finished", "dropped", "rejected")
+        int(np.asarray(world.tally.kinds)[how].sum())
+        for how in ("finished", "dropped", "rejected", "lost")
     )
     uncounted = (tasks["number"][alive] >= world.tally.first).sum()
     yield "each ticket in use has a stage", len(alive) == fleet.open
@@ -66,9 +72,12 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     yield "the queued wait for slots", sorted(_queued(claims, processors)) == at(handing.QUEUED)
     yield "those that run hold slots", _subjects(world.slots.agenda) == seated
     for rank, its_stages in {
-        TIMERS: (handing.UPLOADING, handing.LOADING, handing.AWAITING, handing.REPLYING),
+        TIMERS: (
+            *(handing.UPLOADING, handing.LOADING, handing.AWAITING, handing.REPLYING),
+            *(handing.OUT_OF_RANGE, handing.UNDELIVERABLE),
+        ),
         SHARING: (handing.ON_SHARED,),
-        MACHINE_LINKS: (handing.IN_TRANSFER,),
+        MACHINE_LINKS: (handing.IN_TRANSFER, handing.FETCHING, handing.ON_WAY_BACK),
         DEVICE_LINKS: (handing.ON_OWN_LINK, handing.COMING_HOME),
         UPLINKS: (handing.ON_UPLINK,),
     }.items():
@@ -93,6 +102,10 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     yield "it knows where", (tasks["machine"][believed] == where[believed]).all()
     yield "it counts them", (np.append(fleet.tasks, own["tasks"]) == on_each(placed)).all()
     yield "none sleeps with a task", (fleet.sleeps_at[on_machines > 0] == np.inf).all()
+    if JOURNEYS in models:
+        yield from _rules_of_network(
+            models[JOURNEYS], at(handing.FETCHING), at(handing.AWAITING_FETCH)
+        )
     if MEMORY in models:
         yield from _rules_of_rooms(
             world, models[MEMORY], [t for t in placed if where[t] < machines]
@@ -135,6 +148,51 @@ def _rules_of_rooms(world: World, memories: Any, placed: list[int]) -> Iterator[
         )
         yield "the others are idle", idle == np.flatnonzero(held & (users == 0)).tolist()
         yield "none waits at an idle machine", len(inside) or not waiting
+
+
+def _rules_of_network(
+    journeys: Any, fetching: list[int], awaiting: list[int]
+) -> Iterator[tuple[str, Any]]:
+    network, carrier, fetches = (
+        journeys.network,
+        carrier_of(journeys),
+        np.asarray(journeys.places.fetches),
+    )
+    ways, phases = np.asarray(network.routes.ways), network.transfers["phase"]
+    carried, is_fetching = np.flatnonzero(phases == CARRIED), fetches["carrier"] != NONE
+    yield "each fetch has its carrier", sorted(fetches["carrier"][is_fetching]) == fetching
+    yield (
+        "the others wait behind one",
+        sorted(_queued(journeys.trips, fetches[is_fetching])) == awaiting,
+    )
+    yield "a failed link carries nothing", not ways["transfers"][ways["is_down"]].any()
+    yield (
+        "none is cut off while all links are up",
+        ways["is_down"].any() or not (phases == CUT_OFF).any(),
+    )
+    if not network.is_fair:
+        on_each = np.bincount(network.transfers["way"][carried], minlength=len(ways))
+        yield "each link counts its queue", (on_each == ways["transfers"]).all()
+        return
+    streams, hops = (
+        np.asarray(carrier.streams)[carrier.flows["stream"][carried]],
+        np.asarray(carrier.hops),
+    )
+    crosses = np.zeros((len(carried), len(ways)), bool)
+    for row, hop in enumerate(streams["hop"]):
+        while hop != NONE:
+            crosses[row, hops["way"][hop]], hop = True, hops["onward"][hop]
+    rates = streams["rate"][:, None] * crosses
+    used, slack = rates.sum(axis=0), 1e-7 * ways["rate"] + 1e-6
+    yield "each link counts its flows", (crosses.sum(axis=0) == ways["transfers"]).all()
+    yield "none carries more than its rate", (used <= ways["rate"] + slack).all()
+    is_bottleneck = (
+        crosses & (used >= ways["rate"] - slack) & (rates >= rates.max(axis=0, initial=0) - slack)
+    )
+    yield (
+        "each flow has the most of some full link, so rates are max-min fair",
+        is_bottleneck.any(axis=1).all(),
+    )
 
 
 def _heap(shares: Any, root: int) -> Iterator[int]:

@@ -6,7 +6,7 @@ from fogline.compiled.functions import helper
 from fogline.compiled.histogram import add
 from fogline.engine.tally import Group
 from fogline.engine.world import Options, World
-from fogline.placement.fleet import DROPPED, FINISHED, NONE, REJECTED, Task
+from fogline.placement.fleet import DROPPED, FINISHED, LOST, NONE, REJECTED, Task
 
 
 @helper
@@ -59,3 +59,4 @@ def _add_to(group: Group, task: Task, finish: float, is_local: bool) -> None:
     else:
         group.dropped += task.outcome == DROPPED
         group.rejected += task.outcome == REJECTED
+        group.lost += task.outcome == LOST

@@ -1,8 +1,6 @@
 """The stages of a task's life, and handing it to the model that has it at each."""
 
-import numpy as np
-
-from fogline.compiled.functions import call, helper, routine
+from fogline.compiled.functions import call, helper, routine, widened
 from fogline.engine.world import (
     DEVICE_LINKS,
     MACHINE_LINKS,
@@ -20,20 +18,28 @@ from fogline.placement.forecast import look_past_waiters
 
 ENDED = 0
 BORN = 1  # its device has yet to keep it or send it
-ON_OWN_LINK = 2
-ON_UPLINK = 3
-BEING_PLACED = 4  # or waiting for any machine that takes it to be up
-IN_TRANSFER = 5  # on its machine's link, or waiting for that or for the machine to boot
-QUEUED = 6
-UPLOADING = 7  # with its slot held, under the `reserved` model
-RUNNING = 8  # or holding its slot for an upload that was planned
-AT_DOOR = 9  # where machines have rooms, in place of QUEUED: it waits for its slots and its memory
-LOADING = 10  # then for its asset and, under `reserved`, its upload
-ON_SHARED = 11  # in place of RUNNING, on a processor that is shared
-AWAITING = 12  # before AT_DOOR, while its asset is loaded ahead
-STRANDED = 13  # on a machine that has failed, which nobody knows yet
-REPLYING = 14  # its answer is on its machine's link
-COMING_HOME = 15  # and then on its device's
+OUT_OF_RANGE = 2  # its device is, so it cannot set out
+ON_OWN_LINK = 3
+ON_UPLINK = 4
+BEING_PLACED = 5  # or waiting for any machine that takes it to be up
+IN_TRANSFER = 6  # on its way to its machine, or waiting for that one's link or for it to boot
+FETCHING = 7  # its asset is crossing the network
+AWAITING_FETCH = 8  # or another task's is
+QUEUED = 9
+UPLOADING = 10  # with its slot held, under the `reserved` model
+RUNNING = 11  # or holding its slot for an upload that was planned
+AT_DOOR = 12  # where machines have rooms, in place of QUEUED: it waits for its slots and its memory
+LOADING = 13  # then for its asset and, under `reserved`, its upload
+ON_SHARED = 14  # in place of RUNNING, on a processor that is shared
+AWAITING = 15  # before AT_DOOR, while its asset is loaded ahead
+STRANDED = 16  # on a machine that has failed, which nobody knows yet
+UNDELIVERABLE = 17  # its answer waits for its device to be in range
+ON_WAY_BACK = 18  # its answer is crossing the network
+REPLYING = 19  # or, with no network, its machine's link
+COMING_HOME = 20  # and then its device's
+
+# What the network's stages are told about a task.
+SET_OUT, FORESEE_ROUTES, NOTE_SOURCE, SEND, ARRIVE, WITHDRAW, ANSWER = range(7)
 
 # What `rooms` is told or asked, by its subject. The first three also change stages.
 MOVE_ON, REJECT = range(2)  # a task
@@ -45,7 +51,22 @@ GRANT = 13  # none: it is about the policy's wishes
 
 @helper
 def tell_rooms(world: World, options: Options, what: int, subject: int) -> int:
-    return call(options.rooms, (world, options, what, np.int64(subject))) if options.rooms else NONE
+    return call(options.rooms, (world, options, what, widened(subject))) if options.rooms else NONE
+
+
+@helper
+def tell_network(world: World, options: Options, what: int, ticket: int) -> int:
+    return call(options.network, (world, options, what, widened(ticket))) if options.network else 0
+
+
+@helper
+def foresee(world: World, options: Options, ticket: int, is_blind: bool) -> None:
+    """Fill the forecast's columns for a task, unless they would not be read."""
+    if world.fleet.tickets[ticket].is_urgent:
+        look_past_waiters(world.fleet)
+    tell_network(world, options, NOTE_SOURCE if is_blind else FORESEE_ROUTES, ticket)
+    if not is_blind:
+        tell_rooms(world, options, FORESEE_ROOM, ticket)
 
 
 @helper
@@ -78,11 +99,13 @@ def hand_over(
 def model_of(stage: int) -> int:
     if stage in (ON_OWN_LINK, COMING_HOME):
         return DEVICE_LINKS
-    if stage in (UPLOADING, LOADING, AWAITING, REPLYING):
+    if stage in (UPLOADING, LOADING, AWAITING, REPLYING, OUT_OF_RANGE, UNDELIVERABLE):
         return TIMERS
     if stage == ON_SHARED:
         return SHARING
-    return UPLINKS if stage == ON_UPLINK else MACHINE_LINKS if stage == IN_TRANSFER else NONE
+    if stage in (IN_TRANSFER, FETCHING, ON_WAY_BACK):
+        return MACHINE_LINKS
+    return UPLINKS if stage == ON_UPLINK else NONE
 
 
 @helper
@@ -107,6 +130,4 @@ def foresee_sides(world: World, options: Options, ticket: int) -> None:
     if options.devices[device].has_uplink:
         hand_over(world, options, ON_UPLINK, FORESEE, fleet.now, ticket)
         fleet.uplink_delay += claim.seconds
-    if task.is_urgent:
-        look_past_waiters(fleet)
-    tell_rooms(world, options, FORESEE_ROOM, ticket)
+    foresee(world, options, ticket, False)

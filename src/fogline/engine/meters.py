@@ -7,11 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fogline.compiled.histogram import Histogram, quantiles, rough_quantiles
+from fogline.engine.journeys import Journeys
 from fogline.engine.tally import Tally
-from fogline.engine.world import DEVICE_LINKS, MEMORY, UPLINKS, World
+from fogline.engine.world import DEVICE_LINKS, JOURNEYS, MEMORY, UPLINKS, World
+from fogline.scenario.network.plan import TIERS, NetworkPlan
 from fogline.scenario.truth import Truth
 
 DISTRIBUTION = np.concatenate([np.linspace(0, 0.98, 50), [0.99, 0.995, 0.999]])
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """In a network."""
+
+    carried: NDArray[np.float64]  # bytes, for each way
+    use: NDArray[np.float64]  # that, as a share of what it could have carried
+    ran: NDArray[np.int64]  # tasks, on each machine
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Outcome:
     devices: NDArray[Any]  # and for each row of the city
     log: NDArray[Any]
     first: int  # the number of the log's first task
+    traffic: Traffic | None
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,8 @@ class Meters:
     awake: Any = 0.0  # for each machine
     held: Any = 0.0  # of slots, for each machine and then each device
     sending: Any = 0.0  # for each device
+    carried: Any = 0.0  # not seconds but bits, for each way of a network
+    now: float = 0.0
 
 
 def read_meters(world: World, models: dict[int, Any], now: float) -> Meters:
@@ -54,12 +68,13 @@ def read_meters(world: World, models: dict[int, Any], now: float) -> Meters:
         doors = models[MEMORY].doors
         taken = np.minimum(doors["taken"], doors["slots"]) * ~doors["is_down"]
         held[: len(doors)] = doors["busy"] + taken * (now - doors["since"])
-    return Meters(fleet.machines["awake"] + until.clip(0), held, sending)
+    carried = models[JOURNEYS].network.routes.ways["carried"].copy() if JOURNEYS in models else 0.0
+    return Meters(fleet.machines["awake"] + until.clip(0), held, sending, carried, now)
 
 
 def shares(groups: NDArray[Any]) -> dict[str, Any]:
     """Of each `Group`: its count of tasks, its mean delay, and the share of each outcome."""
-    tasks = groups["finished"] + groups["dropped"] + groups["rejected"]
+    tasks = groups["finished"] + groups["dropped"] + groups["rejected"] + groups["lost"]
     with np.errstate(invalid="ignore"):
         return {
             "tasks": tasks,
@@ -68,7 +83,7 @@ def shares(groups: NDArray[Any]) -> dict[str, Any]:
             "finished": groups["finished"] / tasks,
             "dropped": groups["dropped"] / tasks,
             "rejected": groups["rejected"] / tasks,
-            "lost": 0 / tasks,
+            "lost": groups["lost"] / tasks,
             "ran_locally": groups["local"] / tasks,
         }
 
@@ -99,6 +114,15 @@ def measure(truth: Truth, world: World, models: dict[int, Any], before: Meters) 
         figures["cold_starts"] = tally.cold_starts / overall["tasks"]
     if site.price is not None:
         figures["cost"] = float((site.price * awake).sum())
+    traffic = None
+    if site.network:
+        traffic = _traffic(
+            truth, models[JOURNEYS], meters.carried - before.carried, before.now, end
+        )
+        of_network = _network_figures(site.network, models[JOURNEYS], traffic, every[0])
+        figures |= of_network | (
+            {"cost": figures.get("cost", 0.0) + of_network["cost"]} if "cost" in of_network else {}
+        )
     if truth.watts.any():
         (idle, busy), used = truth.watts.T, held[:count] / site.slots
         figures["energy_kwh"] = float((idle * awake + (busy - idle) * used).sum()) / 3.6e6
@@ -119,7 +143,43 @@ def measure(truth: Truth, world: World, models: dict[int, Any], before: Meters) 
         np.asarray(tally.devices),
         np.asarray(tally.log)[tally.first : world.born],
         tally.first,
+        traffic,
     )
+
+
+def _traffic(
+    truth: Truth, journeys: Journeys, bits: NDArray[np.float64], start: float, end: float
+) -> Traffic:
+    assert truth.places is not None and truth.site.network is not None
+    steps, rates = truth.places.link_steps, truth.site.network.bandwidth
+    means = {each: each.mean_between(start, end) for each in set(steps) if each}
+    rates, bits = (
+        np.array([means[s] if s else r for s, r in zip(steps, rates, strict=True)]),
+        bits[: len(rates)],
+    )
+    return Traffic(bits / 8, bits / np.maximum(rates * (end - start), 1e-9), journeys.ran)
+
+
+def _network_figures(
+    plan: NetworkPlan, journeys: Journeys, traffic: Traffic, every: Any
+) -> dict[str, float]:
+    """A tier's share is of the tasks whose runs ended."""
+    tasks = every["finished"] + every["dropped"] + every["rejected"] + every["lost"]
+    by_tier, runs = np.bincount(plan.tier, traffic.ran), max(traffic.ran.sum() + every["local"], 1)
+    figures = {
+        f"ran_in_{TIERS[tier]}": float(by_tier[tier] / runs) for tier in np.unique(plan.tier)
+    }
+    figures |= {
+        "byte_hops": float(traffic.carried.sum()),
+        "busiest_link": float(traffic.use.max(initial=0)),
+    }
+    if plan.moves:
+        figures |= {
+            key: getattr(journeys, key) / tasks for key in ("lost_at_handover", "lost_out_of_range")
+        }
+    if plan.topology.price.any():
+        figures["cost"] = float(traffic.carried @ plan.topology.price)
+    return figures
 
 
 def _parts(truth: Truth, tally: Tally, every: Any) -> dict[str, float]:

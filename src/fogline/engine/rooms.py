@@ -28,7 +28,9 @@ from fogline.placement.core import count_awake
 from fogline.placement.estimates import learn_load
 from fogline.placement.fleet import NONE
 from fogline.placement.forecast import is_awake
+from fogline.placement.places import places_at
 from fogline.placement.room import CANDIDATES
+from fogline.placement.transit import is_missing
 
 _memories_at = from_address(numba_type(Memories))
 
@@ -47,11 +49,14 @@ def handle(world: World, options: Options, what: int, subject: int) -> int:
                 holdings.empty(memories.holdings, machine)
         foresight.foresee(fleet, fleet.tickets[subject], first, last)
     elif what == PLACED:
+        world.progress[subject].load, world.progress[subject].is_cold = 0.0, False
         foresight.note_placed(fleet, subject)
     elif what == IS_EARLY:
         progress, machine = world.progress[subject], fleet.tickets[subject].machine
-        progress.load, progress.is_cold = memory.await_load(memories, machine, subject, fleet.now)
-        return int(progress.load > 0)
+        left, is_first = memory.await_load(memories, machine, subject, fleet.now)
+        progress.load, progress.is_cold = progress.load + left, progress.is_cold or is_first
+        world.claims.rows[subject].not_before = fleet.now + left
+        return int(left > 0)
     elif what == ARRIVED:
         task = fleet.tickets[subject]
         memory.enqueue(memories, task.machine, subject, task.is_urgent)
@@ -150,6 +155,8 @@ def _load_ahead(world: World, memories: Memories, machine: int, asset: int) -> N
     if not was_awake:
         holdings.empty(memories.holdings, machine)
     if host.is_down or not memory.can_load(memories.holdings, machine, asset):
+        return
+    if fleet.places and is_missing(places_at(fleet.places), machine, asset):
         return
     sample_awake(world.tally, fleet, now)
     count_awake(fleet, machine)

@@ -9,11 +9,12 @@ import numpy as np
 from fogline.compiled.slices import Progress, Slicer
 from fogline.compiled.structs import Struct
 from fogline.engine.checker import check
+from fogline.engine.journeys import carrier_of
 from fogline.engine.loop import FAILED, GENERAL, LATEST, NEVER, PAUSED, play_general, play_plain
 from fogline.engine.meters import Meters, Outcome, measure, read_meters
-from fogline.engine.stages import in_rooms
+from fogline.engine.stages import in_rooms, on_network
 from fogline.engine.tally import new_tally
-from fogline.engine.world import Options, feed, new_options, new_world
+from fogline.engine.world import JOURNEYS, Options, feed, new_options, new_world
 from fogline.errors import InputError
 from fogline.placement.fleet import new_fleet
 from fogline.placement.policies.base import Policy
@@ -55,6 +56,7 @@ class Simulation:
         if plan.is_general or plan.is_checked or not truth.is_plain:
             self.options, self.models = new_options(truth, self.world, plan.rates)
             self.options.rooms = in_rooms.HOOK.address if site.rooms else 0
+            self.options.network = on_network.HOOK.address if site.network else 0
         self._slicer, self._warm = Slicer(), None if plan.warm_up else Meters()
         tally.first = plan.tasks if plan.warm_up else 0
 
@@ -95,6 +97,12 @@ class Simulation:
         return status
 
     def measure(self) -> Outcome:
+        if JOURNEYS in self.models and getattr(
+            carrier_of(self.models[JOURNEYS]), "is_past_limit", False
+        ):
+            raise InputError(
+                "So many transfers are under way on such long routes that they are past the limit."
+            )
         if self.fleet.open:
             raise InputError("A fragment's capacity ends at zero, so some uploads would never end.")
         if self._warm is None:

@@ -36,6 +36,7 @@ class Group(Row):
     finished: int
     dropped: int
     rejected: int
+    lost: int
     late: int  # finished, but past their deadlines
     local: int  # kept by their devices
     delay: float  # seconds, summed over those that finished

@@ -7,9 +7,10 @@ import numpy as np
 from fogline.compiled.agenda import new_agenda, with_room
 from fogline.compiled.functions import Hook
 from fogline.compiled.structs import Flags, Floats, Ints, Row, Rows, Small, Struct, grown, rows
+from fogline.engine.journeys import make_room_for, new_journeys
 from fogline.engine.tally import Tally
-from fogline.models import links, outages, sharing, timers, uplinks
-from fogline.models.base import Claim, Claims, Model
+from fogline.models import links, network, outages, sharing, timers, uplinks
+from fogline.models.base import Claim, Claims, Model, models_of
 from fogline.models.links import Links, new_links
 from fogline.models.memory import new_memories
 from fogline.models.slots import Slots, new_slots
@@ -22,7 +23,8 @@ from fogline.scenario.workload import Batch
 
 # The optional models. At one instant runs end first, then these fire in order, then tasks are born.
 SHARING, TIMERS, MACHINE_LINKS, OUTAGES, DEVICE_LINKS, UPLINKS, DEADLINES = range(7)
-MEMORY = -1  # among the states of the models in use. It never fires, so it has no rank
+# A network takes the rank of the machines' links, which it includes.
+MEMORY, JOURNEYS = -1, -2  # among the states of the models in use. They never fire, so have no rank
 ASK = -1  # in place of the address of a policy's function: the loop returns, and its driver answers
 
 
@@ -94,6 +96,8 @@ class Options(Struct):
 
     rooms: int = 0  # the address of the hook for machines that have them
     memories: int = 0  # and of its model
+    network: int = 0  # the same two for a network
+    journeys: int = 0
     max_passed_over: float
     runs_here: int = 0  # (fleet, task, state) → whether its device keeps it; 0 for never, or ASK
     runs_here_state: int = 0
@@ -118,12 +122,13 @@ class Options(Struct):
 def new_world(truth: Truth, fleet: Fleet, policy: Hooks, tally: Tally) -> World:
     site, claims = truth.site, Claims(rows=rows(Claim, 0))
     speeds = truth.senders.speed if truth.senders else np.zeros(0)
+    steps = [None] * len(site.names) if site.network else truth.link_steps
     return World(
         fleet=fleet,
         policy=policy,
         tally=tally,
         claims=claims,
-        links=new_links(claims, site.bandwidth, truth.link_steps, truth.plans_uploads),
+        links=new_links(claims, site.bandwidth, steps, truth.plans_uploads),
         slots=new_slots(
             claims,
             np.append(site.slots, speeds > 0),
@@ -142,9 +147,16 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
     deadlines = Claims(rows=rows(Claim, 0))
     used: dict[int, tuple[Hook, Any, float]] = {}  # each with its state and its first time
     has_links = bool(senders and senders.bandwidth.any())
-    if not truth.plans_uploads:
+    journeys = new_journeys(truth, world.fleet, claims) if site.network else None
+    if journeys:
+        used[MACHINE_LINKS] = (
+            network.HOOK,
+            journeys.network,
+            journeys.network.parts[network.OUTAGES].next_time,
+        )
+    elif not truth.plans_uploads:
         used[MACHINE_LINKS] = links.HOOK, world.links, np.inf
-    if has_links or site.rooms or (site.reserved and not truth.plans_uploads):
+    if has_links or site.rooms or journeys or (site.reserved and not truth.plans_uploads):
         used[TIMERS] = timers.HOOK, timers.Timers(claims=claims, agenda=new_agenda(0)), np.inf
     if site.rooms and site.rooms.is_shared.any():
         used[SHARING] = (
@@ -162,18 +174,13 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
     if senders and rates is not None:
         shared = uplinks.new_uplinks(claims, senders.city, senders.streams, rates)
         used[UPLINKS] = uplinks.HOOK, shared, rates["time"].min(initial=np.inf)
-    models, count = (
-        rows(Model, DEADLINES + 1, next_time=np.inf),
-        len(senders.speed) if senders else 0,
-    )
-    for rank, (hook, state, first) in used.items():
-        np.asarray(models)[rank] = hook.address, state.address, first
+    count = len(senders.speed) if senders else 0
     devices = rows(Device, count)
     if senders:
         devices["number"][:], devices["has_link"][:] = senders.number, senders.bandwidth > 0
         devices["has_uplink"][:] = senders.has_uplink & (rates is not None)
     options = Options(
-        models=models,
+        models=models_of(used, DEADLINES + 1),
         has_models=bool(used),
         plans_uploads=truth.plans_uploads,
         deadlines=deadlines,
@@ -191,6 +198,8 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
             world.fleet.room.holdings, site.slots, site.rooms.is_shared, truth.loads
         )
         options.memories = states[MEMORY].address
+    if journeys:
+        states[JOURNEYS], options.journeys = journeys, journeys.address
     return options, states
 
 
@@ -208,6 +217,8 @@ def feed(world: World, options: Options | None, states: dict[int, Any], batch: B
                 state.claims.rows = grown(state.claims.rows, room)
         if MEMORY in states:
             states[MEMORY].needs = grown(states[MEMORY].needs, room)
+        if JOURNEYS in states:
+            make_room_for(states[JOURNEYS], room)
         if SHARING in states:
             states[SHARING].shares = grown(states[SHARING].shares, room)
     if options:

@@ -7,6 +7,7 @@ from fogline.compiled.lanes import WIDE, as_bits, block, lowest_bit
 from fogline.compiled.structs import Flags, Singles
 from fogline.placement.fleet import BARRED, Fleet, Task
 from fogline.placement.forecast import (
+    crossing_time,
     delay_range,
     is_awake,
     least_delay,
@@ -61,7 +62,9 @@ def observe(
         _describe_richly(fleet, task, seen, mask)
     else:
         for machine in range(count):  # Eq 9
-            seen[PAPER * machine] = waits[machine]
+            seen[PAPER * machine] = min(
+                waits[machine] + crossing_time(fleet, machine, task), LONGEST_WAIT
+            )
             seen[PAPER * machine + 1] = min(tasks[machine], slots[machine])
     if len(mask) > count:
         for action in range(len(mask)):

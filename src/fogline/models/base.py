@@ -1,6 +1,12 @@
 """What every model has in common: how the engine reaches it, and what it is told of a task."""
 
-from fogline.compiled.structs import Row, Rows, Small, Struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fogline.compiled.functions import Hook
+from fogline.compiled.structs import Row, Rows, Small, Struct, rows
 
 # What a model's hook may be asked, as hook(model, state, what, now, ticket).
 START = 0  # take a task, whose claim the engine has filled in
@@ -17,6 +23,14 @@ class Model(Row):
     next_time: float  # which its hook keeps up to date; infinity if it has nothing to do
 
 
+def models_of(used: Mapping[int, tuple[Hook, Any, float]], count: int) -> Rows[Model]:
+    """From the hook, the state and the first time of each that is in use. The caller keeps the states."""
+    models = rows(Model, count, next_time=np.inf)
+    for rank, (hook, state, first) in used.items():
+        np.asarray(models)[rank] = hook.address, state.address, first
+    return models
+
+
 class Claim(Row):
     """One task's use of the model that has it now."""
 
@@ -24,7 +38,8 @@ class Claim(Row):
     not_before: float
     seconds: float  # that it took, once it is through
     order: int  # the task's number, which settles ties
-    resource: Small  # the link, device or processor
+    resource: Small  # the link, device or processor, or the end of a route
+    origin: Small  # and its beginning
     event: Small  # in the model's agenda
     next: Small
     previous: Small

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fogline.compiled.agenda import Agenda, next_event, next_time, schedule, standing
-from fogline.compiled.functions import Hook, helper, pick, routine
+from fogline.compiled.functions import Hook, helper
+from fogline.compiled.heaps import meld, without
 from fogline.compiled.queues import NONE
 from fogline.compiled.structs import Floats, Ints, Row, Rows, Small, Struct, rows
 from fogline.models.base import FIRE, START, Claims, Model
@@ -20,8 +21,8 @@ from fogline.scenario.steps import Steps
 class Share(Row):
     ends_at: float  # its machine's `done`
     child: Small
-    next: Small  # its sibling
-    previous: Small  # its other sibling or, for a first child, its parent
+    next: Small
+    previous: Small
     slots: Small
 
 
@@ -71,10 +72,10 @@ def _handle(model: Model, sharing: Sharing, what: int, now: float, ticket: int) 
             NONE,
             claims[ticket].slots,
         )
-        own.root, own.asked = _meld(shares, own.root, ticket), own.asked + share.slots
+        own.root, own.asked = meld(shares, own.root, ticket), own.asked + share.slots
     else:
         ticket = own.root if what == FIRE else ticket
-        own.root, own.asked = _without(shares, own.root, ticket), own.asked - shares[ticket].slots
+        own.root, own.asked = without(shares, own.root, ticket), own.asked - shares[ticket].slots
     end = np.inf
     if own.root != NONE:
         left = max(shares[own.root].ends_at - own.done, 0.0) * _crowding(own)
@@ -87,41 +88,6 @@ def _handle(model: Model, sharing: Sharing, what: int, now: float, ticket: int) 
 @helper
 def _crowding(processor: _Processor) -> float:
     return max(processor.asked / processor.slots, 1.0)
-
-
-@helper
-def _meld(shares: Rows[Share], one: int, other: int) -> int:
-    """Join two heaps, and give the root."""
-    if one == NONE or other == NONE:
-        return max(one, other)
-    root = pick(shares[other].ends_at < shares[one].ends_at, other, one)
-    child, sibling = one + other - root, shares[root].child
-    shares[pick(sibling == NONE, child, sibling)].previous = child
-    shares[child].next, shares[child].previous, shares[root].child = sibling, root, child
-    return root
-
-
-@routine
-def _without(shares: Rows[Share], root: int, ticket: int) -> int:
-    share, pairs = shares[ticket], NONE
-    if ticket != root:
-        if shares[share.previous].child == ticket:
-            shares[share.previous].child = share.next
-        else:
-            shares[share.previous].next = share.next
-        if share.next != NONE:
-            shares[share.next].previous = share.previous
-    one = share.child
-    while one != NONE:
-        other = shares[one].next
-        rest = NONE if other == NONE else shares[other].next
-        pair = _meld(shares, one, other)
-        shares[pair].next, pairs, one = pairs, pair, rest
-    root = NONE if ticket == root else root
-    while pairs != NONE:
-        pair, pairs = pairs, shares[pairs].next
-        root = _meld(shares, root, pair)
-    return root
 
 
 HOOK = Hook(_handle)

@@ -89,7 +89,7 @@ class FleetView(View):
         Fleet,
         [
             *("slots", "speed", "bandwidth", "boot", "latency", "tasks", "scores"),
-            *("memory", "price"),
+            *("memory", "price", "hops", "tier"),
             *("now", "device", "local_delay", "uplink_delay"),
         ],
         ["scores"],

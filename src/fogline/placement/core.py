@@ -86,11 +86,16 @@ def assign(fleet: Fleet, policy: Hooks, ticket: int, machine: int) -> None:
     # These divide where the forecast multiplies, so that an exact figure gives the true end exactly.
     task.upload = 8 * task.size / fleet.bandwidth[machine]
     task.run = task.estimate / fleet.speed[machine]
-    if fleet.has_rooms:
+    takes_turns = not fleet.reserved  # on its machine's link
+    if not fleet.is_simple:
         task.run = task.run * fleet.stretch[machine] + fleet.load[machine]
+        task.upload, takes_turns = (
+            task.upload + fleet.lead[machine],
+            takes_turns and not fleet.places,
+        )
     task.upload_from = upload_from(fleet, machine, False)
-    fleet.link_free[machine] = task.upload_from + (0.0 if fleet.reserved else task.upload)
-    if fleet.drops and not fleet.reserved:
+    fleet.link_free[machine] = task.upload_from + (task.upload if takes_turns else 0.0)
+    if fleet.drops and takes_turns:
         fleet.link_free[machine] = max(
             min(fleet.link_free[machine], task.deadline), task.upload_from
         )
@@ -229,7 +234,9 @@ def _go_ahead(fleet: Fleet, task: Task) -> None:
     """An urgent task takes the link before those that wait for it. See `look_past_waiters`."""
     task.upload_from = upload_from(fleet, task.machine, True)
     first = fleet.machines[task.machine].first_slot
-    for slot in range(first, first + fleet.slots[task.machine] * (not fleet.reserved)):
+    for slot in range(
+        first, first + fleet.slots[task.machine] * (not (fleet.reserved or fleet.places))
+    ):
         if fleet.holder[slot] != NONE and can_be_passed(fleet, fleet.tickets[fleet.holder[slot]]):
             fleet.tickets[fleet.holder[slot]].upload_from += task.upload
             fleet.due[slot] += task.upload

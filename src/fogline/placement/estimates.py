@@ -276,4 +276,5 @@ def _trust(estimates: Estimates, fleet: Fleet, machine: int) -> None:
 @helper
 def _believe(fleet: Fleet, machine: int, speed: float, bandwidth: float) -> None:
     fleet.speed[machine], fleet.slowness[machine] = speed, 1 / speed
-    fleet.bandwidth[machine], fleet.seconds_per_byte[machine] = bandwidth, 8 / bandwidth
+    if not fleet.places:  # whose rates depend on the task
+        fleet.bandwidth[machine], fleet.seconds_per_byte[machine] = bandwidth, 8 / bandwidth

@@ -25,6 +25,7 @@ from fogline.compiled.structs import (
     grown,
     rows,
 )
+from fogline.placement.places import new_places
 from fogline.placement.room import UNUSED, Room, new_room
 from fogline.scenario.distributions import Distribution
 from fogline.scenario.site import Site
@@ -98,6 +99,7 @@ class Fleet(Struct):
     replies: bool  # whether an answer takes time to come back
     has_rooms: bool  # whether `room` is in use, and `foresight` does the planning
     is_simple: bool  # neither of the two
+    places: int = 0  # the address of what is known of a network. `transit` then fills the columns
     boots: bool  # whether any machine takes time to wake
     chance: Chance
 
@@ -118,7 +120,11 @@ class Fleet(Struct):
     urgent_slot_free: Floats
     load: Floats  # for the task that is being placed: the seconds that its asset would take
     stretch: Floats  # and what its run time would be multiplied by
+    lead: Floats  # and the seconds before its input would begin to arrive
+    hops: Ints  # from its source
+    tier: Ints
     seconds_per_byte: Floats
+    reply_per_byte: Floats  # the same array, but in a network
     slowness: Floats  # 1 / speed
     scores: Floats  # scratch space for policies
     machines: Rows[Machine]
@@ -166,7 +172,9 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         return padded(values)[:count]  # the last block of a scan reads past the end
 
     tasks = scannable(np.zeros(count, np.int64))
-    return Fleet(
+    per_byte, places = scannable(8 / site.bandwidth), new_places(site) if site.network else None
+    fleet = Fleet(
+        places=places.address if places else 0,
         has_rooms=bool(site.rooms),
         is_simple=not (site.rooms or site.replies),
         room=new_room(site) if site.rooms else UNUSED,
@@ -192,7 +200,11 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         slot_free=scannable(np.zeros(count)),
         urgent_link_free=scannable(np.zeros(count)),
         urgent_slot_free=scannable(np.zeros(count)),
-        seconds_per_byte=scannable(8 / site.bandwidth),
+        lead=scannable(np.zeros(count)),
+        hops=np.zeros(count, np.int64),
+        tier=site.network.tier.copy() if site.network else np.zeros(count, np.int64),
+        seconds_per_byte=per_byte,
+        reply_per_byte=scannable(per_byte) if places else per_byte,
         slowness=scannable(1 / site.speed),
         scores=scannable(np.zeros(count)),
         machines=rows(
@@ -221,6 +233,8 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         tickets=rows(Task, 0),
         unplaced=rows(Queue, 1, **EMPTY),
     )
+    fleet.keep(places)
+    return fleet
 
 
 @helper

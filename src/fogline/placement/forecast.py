@@ -73,7 +73,8 @@ def slot_from(fleet: Fleet, machine: int, task: Task) -> float:
 
 @helper
 def upload_time(fleet: Fleet, machine: int, task: Task) -> float:
-    return task.size * fleet.seconds_per_byte[machine]
+    crossing = task.size * fleet.seconds_per_byte[machine]
+    return crossing if fleet.is_simple else crossing + fleet.lead[machine]
 
 
 @helper
@@ -85,7 +86,7 @@ def run_time(fleet: Fleet, machine: int, task: Task) -> float:
 
 @helper
 def reply_time(fleet: Fleet, machine: int, task: Task) -> float:
-    return fleet.latency[machine] + task.result_size * fleet.seconds_per_byte[machine]
+    return fleet.latency[machine] + task.result_size * fleet.reply_per_byte[machine]
 
 
 @helper
@@ -135,6 +136,16 @@ def predicted_wait(fleet: Fleet, machine: int) -> float:
     """T_w in the offloading paper."""
     refresh(fleet, machine)
     return least_wait(fleet, machine)
+
+
+@helper
+def crossing_time(fleet: Fleet, machine: int, task: Task) -> float:
+    """In a network, that of the input and the answer. The paper's agents are shown it as a wait."""
+    return (
+        upload_time(fleet, machine, task) + reply_time(fleet, machine, task)
+        if fleet.places
+        else 0.0
+    )
 
 
 @helper

@@ -8,6 +8,7 @@ import polars as pl
 from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
 from fogline.report.groups import group_sections
+from fogline.report.network import network_sections
 from fogline.report.page import Chart, Section, summary_section
 from fogline.results.placement import PlacementResults
 
@@ -17,6 +18,7 @@ def sections(results: PlacementResults) -> list[Section]:
         summary_section(results),
         {each: results.label(each) for each in results.policies},
     )
+    network = network_sections(results)
     named = {
         key: getattr(results, key).with_columns(pl.col("policy").replace(names))
         for key in ("runs", "delays", "awake", "curves")
@@ -28,7 +30,7 @@ def sections(results: PlacementResults) -> list[Section]:
         replace(_breakdown(results), is_wide=True),
         _awake(results, colours),
     ]
-    found = [replace(table, charts=drawn), *group_sections(results)]
+    found = [replace(table, charts=drawn), *network, *group_sections(results)]
     if not results.curves.is_empty():
         lead = (
             "The learners learn as they place the trace's tasks. Each point covers the tasks since"

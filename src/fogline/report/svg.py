@@ -78,11 +78,15 @@ def _draw(axes: Any, spec: dict[str, Any]) -> None:
         }
         shape = "o" * ("markers" in trace["mode"]) + "-" * ("lines" in trace["mode"])
         colour = (trace.get("line") or trace["marker"])["color"]
+        if "hovertext" in trace:
+            _draw_places(axes, trace)
+            continue
         axes.errorbar(
             x,
             np.array(trace["y"], float),
             fmt=shape,
             ms=4,
+            lw=trace.get("line", {}).get("width"),
             color=colour,
             label=html.unescape(trace["name"]),
             **errors,
@@ -93,6 +97,21 @@ def _draw(axes: Any, spec: dict[str, Any]) -> None:
     axes.set_axisbelow(True)
     if spec["data"]:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+
+
+def _draw_places(axes: Any, trace: dict[str, Any]) -> None:
+    marker = trace["marker"]
+    areas = np.square(np.array(marker["size"], float) * 0.75)
+    axes.scatter(trace["x"], trace["y"], areas, marker["color"], label=trace["name"], zorder=3)
+    for x, y, label in zip(trace["x"], trace["y"], trace.get("text", ()), strict=False):
+        axes.annotate(
+            html.unescape(label),
+            (x, y),
+            (0, 14),
+            textcoords="offset points",
+            ha="center",
+            size="small",
+        )
 
 
 def _style_axis(axes: Any, side: str, line: Any, axis: dict[str, Any]) -> None:
@@ -107,4 +126,7 @@ def _style_axis(axes: Any, side: str, line: Any, axis: dict[str, Any]) -> None:
         axes.set(**{f"{side}lim": axis["range"]})
     if "tickvals" in axis:
         line.set_ticks(axis["tickvals"], list(map(html.unescape, axis["ticktext"])))
+    line.set_visible(axis.get("visible", True))
+    if "scaleanchor" in axis:
+        axes.set_aspect("equal", "datalim")
     line.set_inverted(axis.get("autorange") == "reversed")

@@ -10,6 +10,7 @@ from fogline.results.tasks import (
     COLD_STARTS,
     COST,
     FAILURES,
+    IN_CLOUD,
     MACHINE_HOURS,
     MEAN_DELAY,
     MISSED,
@@ -32,6 +33,7 @@ class PlacementResults(TaskResults):
         *FAILURES,
         MISSED,
         COLD_STARTS,
+        IN_CLOUD,
         UTILISATION,
         MACHINE_HOURS,
         COST,
@@ -74,5 +76,5 @@ class PlacementResults(TaskResults):
             f"{self.count:,} tasks on {self.machines:,} machines at {self.load:.0%} load;"
             f" no policy can beat a mean delay of {number(self.floor)} s"
             + " without dropping tasks"
-            * (self.drops or self.rejects)
+            * (self.drops or self.rejects or bool(self.runs["lost"].sum()))
         )

@@ -9,6 +9,7 @@ import polars as pl
 from fogline.errors import InputError
 from fogline.results.base import Results
 from fogline.results.figures import Measure
+from fogline.scenario.network.topology import Topology
 
 MEAN_DELAY = Measure("mean_delay", "mean delay", "s")
 P95_DELAY = Measure("p95_delay", "p95 delay", "s")
@@ -17,6 +18,7 @@ MISSED = Measure("missed", "missed", "%")
 FAILURES = tuple(Measure(key, key, "%") for key in ("dropped", "rejected", "lost"))
 COLD_STARTS = Measure("cold_starts", "cold starts", "%")
 COST = Measure("cost", "cost")
+IN_CLOUD = Measure("ran_in_cloud", "in cloud", "%")
 ON_DEVICES = (
     Measure("ran_locally", "local", "%"),
     Measure("device_energy_wh", "devices' energy", "Wh"),
@@ -32,7 +34,8 @@ class TaskResults(Results):
     drops: bool
     rejects: bool
     groups: dict[str, Callable[[], pl.DataFrame]]
-    """The tables by kind and by device, which are made when they are asked for."""
+    """The tables by kind, device, link and machine, which are made when they are asked for."""
+    topology: Topology | None
 
     @property
     def tasks(self) -> pl.DataFrame:
@@ -50,6 +53,21 @@ class TaskResults(Results):
     def by_device(self) -> pl.DataFrame:
         """The same for each device that sent any."""
         return self.groups["device"]()
+
+    @property
+    def by_link(self) -> pl.DataFrame:
+        """In a network, for each policy and each way of a link: its bytes, and its use."""
+        return self._of_network("link")
+
+    @property
+    def by_machine(self) -> pl.DataFrame:
+        """In a network, for each policy and machine: its location, and the tasks a seed that it ran."""
+        return self._of_network("machine")
+
+    def _of_network(self, key: str) -> pl.DataFrame:
+        if key not in self.groups:
+            raise InputError(f"Only a scenario with a network has results by {key}.")
+        return self.groups[key]()
 
     @property
     def shown(self) -> list[Measure]:

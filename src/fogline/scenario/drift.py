@@ -91,6 +91,23 @@ def rate_at(drift: Drift, number: int, steady: float, time: float) -> float:
 
 
 @helper
+def step_at(drift: Drift, number: int, time: float) -> tuple[int, float]:
+    """The step that holds at a time, and when its loop began."""
+    profile = drift.profiles[number]
+    phase = time % profile.period if profile.period < np.inf else time
+    return _last_under(drift.times, profile, phase, True), time - phase
+
+
+@helper
+def step_after(drift: Drift, number: int, step: int, began: float) -> tuple[int, float, float]:
+    """The same for the next, and when that comes."""
+    profile = drift.profiles[number]
+    if step + 1 < profile.end:
+        return step + 1, began, began + drift.times[step + 1]
+    return profile.first, began + profile.period, began + profile.period
+
+
+@helper
 def _last_under(rising: Floats, profile: _Profile, limit: float, or_equal: bool) -> int:
     low, high = profile.first, profile.end
     while high - low > 1:

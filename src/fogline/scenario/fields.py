@@ -47,11 +47,10 @@ class Section(BaseModel):
     @classmethod
     def check_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
-                if key not in cls.model_fields:
-                    raise KeyProblem(
-                        str(key), f"unknown key. {suggest(str(key), cls.model_fields)}"
-                    )
+                if key not in known:
+                    raise KeyProblem(str(key), f"unknown key. {suggest(str(key), known)}")
         return given
 
 
@@ -141,6 +140,7 @@ class Counted(Section):
 
     name: Name
     count: int | None = None
+    at: Name | None = None  # in a network
 
     @property
     def how_many(self) -> int:

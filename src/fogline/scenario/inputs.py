@@ -8,6 +8,8 @@ from fogline.errors import InputError, quote, suggest
 from fogline.scenario.city import build_city
 from fogline.scenario.emergencies import Alarms, load_alarms
 from fogline.scenario.needs import with_needs
+from fogline.scenario.network.tracks import TrackLog, read_tracks
+from fogline.scenario.network.whereabouts import find_whereabouts, logged_names
 from fogline.scenario.schema import Scenario
 from fogline.scenario.sources import NO_DEVICE, Sources
 from fogline.scenario.traces import load_workload
@@ -31,11 +33,13 @@ def read_inputs(scenario: Scenario) -> Inputs:
     if workload and (duration := workload.tasks.duration):
         count = max(round(duration * workload.tasks.speedup * scenario.task_rate), 1)
         workload = replace(workload, count=count)
-    alarms = (
-        load_alarms(scenario, workload.devices if workload else ())
-        if scenario.emergencies
-        else None
-    )
+    tracks, named = None, list(filter(None, workload.devices if workload else ()))
+    if scenario.movement and scenario.movement.file and scenario.topology:
+        tracks = read_tracks(scenario.movement, scenario.topology, scenario.cells)
+        named = list(
+            {label_key(name): name for name in (*named, *logged_names(scenario, tracks))}.values()
+        )
+    alarms = load_alarms(scenario, named) if scenario.emergencies else None
     if workload and alarms and workload.trace and alarms.logged:
         lag, speedup = alarms.origin - workload.origin, workload.tasks.speedup
         if abs(lag) > 1e9:  # over thirty years
@@ -57,14 +61,48 @@ def read_inputs(scenario: Scenario) -> Inputs:
         key, starts = "emergencies.window", alarms.logged.start
         rows = window.rows(starts, alarms.origin, alarms.section.timezone, key)
         alarms = alarms.part(rows)
-    return Inputs(scenario, workload and _with_sources(scenario, workload, alarms), alarms)
+    workload = workload and _with_sources(scenario, workload, alarms, named)
+    if workload and scenario.topology:
+        workload = _with_whereabouts(scenario, workload, tracks)
+    return Inputs(scenario, workload, alarms)
 
 
-def _with_sources(scenario: Scenario, workload: Workload, alarms: Alarms | None) -> Workload:
+def _with_whereabouts(scenario: Scenario, workload: Workload, log: TrackLog | None) -> Workload:
+    assert scenario.topology is not None
+    sources, device = workload.sources, workload.trace.get("device")
+    has_no_source = sources is None or (
+        not sources.figure("sends.weight").any()
+        and (
+            bool(workload.tasks.rate)
+            or bool(workload.trace and (device is None or device.min() < 0))
+        )
+    )
+    if sources is None or has_no_source:
+        raise InputError(
+            f"{scenario.name}: in a network each task is born on a device. Give some devices `sends`."
+        )
+    are_senders = sources.are_sending
+    if device is not None:
+        are_senders = np.isin(np.arange(len(are_senders)), device) | (
+            are_senders & (device.min() < 0)
+        )
+    zero = workload.zero_of(log.origin + log.tracks.time.min()) if log else 0.0
+    found = find_whereabouts(scenario, sources.city, are_senders, log, zero, workload.tasks.speedup)
+    return replace(
+        workload,
+        sources=replace(sources, whereabouts=found),
+        notes=workload.notes + scenario.topology.notes + (log.notes if log else []),
+        readings=workload.readings + scenario.topology.readings + ([log.reading] if log else []),
+    )
+
+
+def _with_sources(
+    scenario: Scenario, workload: Workload, alarms: Alarms | None, named: list[str]
+) -> Workload:
     """Tasks are born on devices if the trace names the scenario's, or if some have `sends`."""
     trace, notes, sources = dict(workload.trace), workload.notes, None
     if scenario.devices:
-        city = alarms.city if alarms else build_city(scenario, list(filter(None, workload.devices)))
+        city = alarms.city if alarms else build_city(scenario, named)
         sources = Sources(scenario, city, alarms)
     if sources and workload.devices:
         numbers = sources.city.numbers()
@@ -72,7 +110,11 @@ def _with_sources(scenario: Scenario, workload: Workload, alarms: Alarms | None)
         unknown = [
             name for name, row in zip(workload.devices, rows, strict=True) if name and row < 0
         ]
-        if unknown and (rows.max() >= 0 or not (scenario.lends or sources.are_sending.any())):
+        if unknown and (
+            rows.max() >= 0
+            or scenario.topology
+            or not (scenario.lends or sources.are_sending.any())
+        ):
             raise InputError(
                 f"{workload.tasks.file}: the device {quote(unknown[0])} is not among the scenario's."
                 f" {suggest(unknown[0], numbers)}"

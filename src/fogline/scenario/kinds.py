@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fogline.scenario.distributions import Distribution
-from fogline.scenario.placement import Kind, Tasks
+from fogline.scenario.placement import Assets, Kind, Tasks
 from fogline.tables.table import label_key
 
 
@@ -20,6 +20,7 @@ class Needs:
     sizes: NDArray[np.float64]
     loads: list[Distribution | None]
     of_kinds: dict[str, NDArray[Any]]  # those of asset, slots and memory that any task has
+    entries: list[Assets]  # for each asset
 
 
 @dataclass(frozen=True)

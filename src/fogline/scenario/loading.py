@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from fogline.errors import InputError, printable, quote, suggest
 from fogline.files import read_text
 from fogline.scenario.fields import KeyProblem
+from fogline.scenario.network.graphs import as_lists
 from fogline.scenario.schema import Scenario
 from fogline.tables.formats import is_delimited
 
@@ -22,7 +23,10 @@ DEFAULT = "city"
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 MAX_BYTES = 20_000_000
 _MOST_PROBLEMS = 10
-_SECTIONS = ("placement", "tasks", "lending", "emergencies", "outages", "learning", "serve", "mqtt")
+_SECTIONS = (
+    *("placement", "tasks", "lending", "emergencies", "outages", "learning"),
+    *("network", "movement", "serve", "mqtt"),
+)
 
 
 def load_scenario(
@@ -66,6 +70,8 @@ def load_scenario(
 
 def plain_values(value: Any) -> Any:
     """A copy that holds only what JSON can: NumPy's numbers become Python's, and paths text."""
+    if hasattr(value, "is_directed"):  # a NetworkX graph
+        value = as_lists(value)
     if isinstance(value, Mapping):
         return {key: plain_values(each) for key, each in value.items() if each is not None}
     if isinstance(value, list | tuple):

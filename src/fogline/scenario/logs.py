@@ -95,7 +95,7 @@ class Log:
         self.table: Table = read_table(section.file, wanted, section.sheet)
         self.notes = list(self.table.notes)
         asked, section = section.exclude, self._laid_out(section)
-        self._section = section
+        self._section, self.decimal = section, section.decimal
         self._require_rows("has no rows")
         self.columns = {role: self._column(name) for role, name in section.columns.items()}
         present = set(map(column_key, self.table.names)) - set(

@@ -83,15 +83,22 @@ def with_needs(scenario: Scenario, workload: Workload) -> Workload:
     if len(assets.names) * sum(each.how_many for each in scenario.machines) > MAX_COPIES:
         raise InputError(f"{scenario.name}: assets × machines is past the limit of {MAX_COPIES:,}.")
     if "load" not in trace and (
-        untimed := [x for x, e in zip(assets.names, assets.found, strict=True) if not e.load]
+        untimed := [
+            x for x, e in zip(assets.names, assets.found, strict=True) if not (e.load or e.size)
+        ]
     ):
         raise InputError(
             f"{scenario.name}: assets: {quote(untimed[0])} has no `load`. Give one, or name a column"
             ' of the trace that has load times and is not empty, like columns = { load = "..." }.'
         )
-    loads: list[Distribution | None] = [each.load for each in assets.found]
+    loads: list[Distribution | None] = [
+        each.load or (Distribution() if each.size and "load" not in trace else None)
+        for each in assets.found
+    ]
     sizes = np.array([each.memory for each in assets.found], float).round()
-    needs = Needs(assets.names, sizes, loads, {role: of_kinds[role] for role in roles})
+    needs = Needs(
+        assets.names, sizes, loads, {role: of_kinds[role] for role in roles}, assets.found
+    )
     workload = replace(workload, trace=trace, kinds=replace(workload.kinds, needs=needs))
     _check_fit(scenario, workload, of_kinds, np.append(sizes, 0))
     return workload

@@ -1,5 +1,6 @@
 """When machines fail, when that is noticed, and when they are back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,12 +10,12 @@ from fogline.errors import InputError
 from fogline.scenario.distributions import stream
 from fogline.scenario.merging import OVER, merge
 from fogline.scenario.placement import MAX_OUTAGES, Outages
+from fogline.scenario.schema import Scenario
 from fogline.scenario.spells import Spells, read_spells
 from fogline.scenario.workload import Workload
 from fogline.tables.table import label_key
 
 RECOVERS, FAILS, IS_NOTICED = range(3)
-_DECADES = 1e9  # seconds; clocks further apart than this cannot be the same one
 
 
 class OutageEvent(Row):
@@ -58,7 +59,10 @@ class Failures:
         return Spells(rng.integers(self.machines, size=count), start, end, {})
 
 
-def load_failures(section: Outages, names: list[str], workload: Workload) -> Failures:
+def load_failures(
+    section: Outages, names: list[str], workload: Workload, aliases: Sequence[str] = ()
+) -> Failures:
+    """`aliases` has another name for each. The subjects may be links as well as machines."""
     if section.file is None:
         if len(names) * workload.span / (section.every or np.inf) > MAX_OUTAGES:
             raise InputError(
@@ -69,19 +73,18 @@ def load_failures(section: Outages, names: list[str], workload: Workload) -> Fai
     if section.any_names:
         machine = np.arange(len(found.names))
         if len(machine) > len(names):
-            used = f"the first {len(names):,} of its {len(machine):,} machines"
+            used = f"the first {len(names):,} of its {len(machine):,} {section.subject}s"
             found.log.notes.append(f"{section.file.name}: used {used}.")
     else:
-        numbers = {label_key(name): number for number, name in enumerate(names)}
+        numbers = {
+            label_key(name): number for each in (aliases, names) for number, name in enumerate(each)
+        }
         machine = np.array([numbers.get(label_key(name), -1) for name in found.names])
         hint = " For another site's log, set any_names = true."
-        found.check_known(machine < 0, "machine", names, hint)
+        found.check_known(machine < 0, section.subject, names, hint)
     spells, reading = found.spells, found.spells.in_words(section, "outages")
     first = found.origin + (spells.start.min() if len(spells.start) else 0.0)
-    if workload.trace and abs(first - workload.origin) < _DECADES and not section.any_names:
-        zero = workload.origin
-    else:
-        zero = first if first > _DECADES / 10 else 0.0
+    zero = workload.zero_of(first, section.any_names)
     speedup = workload.tasks.speedup
     start, end = ((times + (found.origin - zero)) / speedup for times in (spells.start, spells.end))
     end = np.where(found.is_open, np.maximum(end, workload.span), end)
@@ -90,3 +93,18 @@ def load_failures(section: Outages, names: list[str], workload: Workload) -> Fai
     if not (spells.start <= workload.span).any():
         found.log.notes.append(f"{section.file.name}: no outage falls while tasks arrive.")
     return Failures(section, len(names), workload.span, spells, found.log.notes, [reading])
+
+
+def load_link_failures(scenario: Scenario, workload: Workload) -> Failures | None:
+    """A link that has no name goes by its two ends, in either order."""
+    if not (scenario.network and scenario.network.outages and (topology := scenario.topology)):
+        return None
+    _, first = np.unique(topology.link, return_index=True)
+    turned = [
+        f"{topology.names[topology.head[n]]}-{topology.names[topology.tail[n]]}" for n in first
+    ]
+    return (
+        load_failures(scenario.network.outages, topology.link_names, workload, turned)
+        if turned
+        else None
+    )

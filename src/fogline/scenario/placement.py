@@ -54,6 +54,7 @@ class Machines(Counted):
 
     name: Name = "machine"
     count: Annotated[Whole, Field(le=MAX_MACHINES)] | None = None
+    tier: Annotated[Literal["edge", "fog", "cloud"], AnyCase] | None = None
     slots: Annotated[Whole, Field(ge=1, le=10_000)] = 1
     speed: Speeds = Distribution(fixed=1.0)
     bandwidth: Rates = Distribution(fixed=1e9)
@@ -88,9 +89,16 @@ class Assets(Section):
     match: Name | None = None
     memory: Annotated[float, BeforeValidator(lambda value: amount(value, Dimension.SIZE))] = 0.0
     load: Runtimes | None = None
+    size: Bytes | None = None
+    origin: Annotated[Name | None, Field(alias="from")] = None
+    follows: StrictBool = False
 
     @model_validator(mode="after")
     def _is_named(self) -> Self:
+        if (self.origin or self.follows) and not self.size:
+            raise KeyProblem("size", "is missing. It is what crosses the network.")
+        if self.size and not (self.origin or self.follows):
+            raise KeyProblem("from", "is missing. Name the location that it is fetched from.")
         if (self.name is None) == (self.match is None):
             raise ValueError('give either a `name`, or a pattern like match = "*".')
         if self.load and self.load.per_byte:
@@ -256,7 +264,12 @@ class Tasks(LogSection):
 
     # RayCloudSim's task sets. Topo4MEC's are in Mbit, Pakistan's in kbit, and its demos' in bits.
     layouts: ClassVar[list[Layout]] = [
-        Layout(_RAYCLOUDSIM, marks, {"size": unit}, {"deadline": "-1"})
+        Layout(
+            _RAYCLOUDSIM | ({"device": marks[0]} if marks else {}),
+            marks,
+            {"size": unit},
+            {"deadline": "-1"},
+        )
         for marks, unit in (
             (("SrcName", "DstName"), None),
             (("SrcName",), "Mbit"),

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from fogline.errors import quote, suggest
@@ -15,6 +17,10 @@ from fogline.scenario.lending import (
     Fragment,
     Lending,
 )
+from fogline.scenario.network.schema import MAX_LINKS, Link, Movement, Network
+from fogline.scenario.network.siting import cells_of, sited_devices, sited_machines
+from fogline.scenario.network.topology import Topology, build_topology
+from fogline.scenario.network.walks import check_walks
 from fogline.scenario.placement import (
     MAX_MACHINES,
     MAX_RESTRICTED_KINDS,
@@ -44,12 +50,17 @@ class Scenario(Section):
     devices: list[Devices] = Field(default=[])
     lending: Lending = Field(default_factory=Lending)
     emergencies: Emergencies | None = None
+    network: Network | None = None
+    links: list[Link] = Field(default=[], max_length=MAX_LINKS)
+    movement: Movement | None = None
     mqtt: Mqtt | None = None
     serve: Serve = Field(default_factory=Serve)
 
     _name: str = PrivateAttr("scenario")
     _document: dict[str, Any] = PrivateAttr(default_factory=dict)
     _folder: Path = PrivateAttr(Path())
+    _topology: Topology | None = PrivateAttr(None)
+    _cells: Any = PrivateAttr(None)
 
     @property
     def document(self) -> dict[str, Any]:
@@ -70,6 +81,16 @@ class Scenario(Section):
     def name(self) -> str:
         """The file or built-in that it came from, for messages and titles."""
         return self._name
+
+    @property
+    def topology(self) -> Topology | None:
+        """Its locations and links, if it has a network."""
+        return self._topology
+
+    @property
+    def cells(self) -> NDArray[np.int64]:
+        """The locations to which moving devices attach."""
+        return self._cells
 
     @property
     def lends(self) -> bool:
@@ -107,12 +128,45 @@ class Scenario(Section):
 
     @model_validator(mode="after")
     def _has_whole_halves(self, info: ValidationInfo) -> Self:
+        if (
+            self.network
+            or self.links
+            or self.movement
+            or any(e.at for e in (*self.machines, *self.devices))
+        ):
+            self._take_places(is_served(info))
+        for number in (n for n, each in enumerate(self.assets) if each.size and not self.topology):
+            raise KeyProblem(f"assets[{number}].size", "needs a network to cross. Add [[links]].")
         lends = self.fragments or self.devices or self.emergencies
         if self.machines or self.tasks or self.outages or self.assets or not lends:
             self._check_placement(is_served(info))
         if lends:
             self._check_lending(is_served(info))
         return self
+
+    def _take_places(self, is_live: bool) -> None:
+        """Read the network, and put each machine and device in it."""
+        movement, lone = (
+            self.movement,
+            [each.at for each in (*self.machines, *self.devices) if each.at],
+        )
+        topology = self._topology = build_topology(self.network or Network(), self.links, lone)
+        if not topology.names:
+            raise KeyProblem("network", "has no locations. Add [[links]], or give a `file`.")
+        if self.placement.link == "reserved":
+            raise KeyProblem("placement.link", "cannot be reserved in a network. Remove it.")
+        vars(self)["machines"] = sited_machines(topology, self.machines)
+        if self.tasks and not is_live:
+            vars(self)["devices"] = sited_devices(topology, self.devices, movement)
+        used = [
+            topology.find("at", each.at)[0] for each in (*self.machines, *self.devices) if each.at
+        ]
+        for number, each in enumerate(self.assets):
+            used += topology.find(f"assets[{number}].from", each.origin)[:1] if each.origin else []
+        self._cells = cells_of(topology, movement, self.devices)
+        if movement:
+            check_walks(movement, topology, self._cells)
+        topology.check_joined([*used, *self._cells.tolist()] or [0])
 
     def _check_placement(self, is_live: bool) -> None:
         count = sum(group.how_many for group in self.machines)
@@ -182,7 +236,8 @@ class Scenario(Section):
                     key, f"{quote(name)} is not a fragment. {suggest(name, known.values())}"
                 )
         for n, devices in enumerate(self.devices):
-            if devices.match and not getattr(self.emergencies or self.tasks, "file", None):
+            logs = (self.emergencies or self.tasks, self.movement)
+            if devices.match and not any(each and each.file for each in logs):
                 raise KeyProblem(
                     f"devices[{n}].match", "needs a log that names devices, but there is no `file`."
                 )

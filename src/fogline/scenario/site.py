@@ -10,6 +10,7 @@ from fogline.errors import InputError, listed
 from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.fields import SMALLEST
 from fogline.scenario.kinds import Kinds
+from fogline.scenario.network.plan import NetworkPlan
 from fogline.scenario.schema import Scenario
 from fogline.scenario.steps import Steps
 from fogline.tables.table import label_key
@@ -55,11 +56,12 @@ class Site:
     pools: NDArray[np.bool_]  # pool × machine
     price: NDArray[np.float64] | None = None  # of a second awake, if any machine has one
     rooms: Rooms | None = None
+    network: NetworkPlan | None = None
 
     @property
     def replies(self) -> bool:
         """Whether an answer takes time to come back."""
-        return bool(self.latency.any()) or self.kinds.have_results
+        return bool(self.latency.any() or self.network) or self.kinds.have_results
 
 
 def draw_figures(scenario: Scenario, seed: int) -> tuple[NDArray[Any], ...]:

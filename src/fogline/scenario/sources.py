@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +14,8 @@ from fogline.scenario.city import City
 from fogline.scenario.distributions import stream
 from fogline.scenario.emergencies import Alarms
 from fogline.scenario.merging import OVER
+from fogline.scenario.network.tracks import ABSENT
+from fogline.scenario.network.whereabouts import Whereabouts
 from fogline.scenario.schema import Scenario
 
 NO_DEVICE = -1
@@ -25,6 +28,7 @@ class Sources:
     scenario: Scenario
     city: City
     alarms: Alarms | None
+    whereabouts: Whereabouts | None = None  # in a network
 
     def figure(self, key: str) -> NDArray[np.float64]:
         """One of the devices' keys, for each row of the city. A surplus has 0."""
@@ -46,7 +50,23 @@ class Sources:
     ) -> Iterator[Columns]:
         """The first `count` of these tasks and of those that emergencies add, with their sources."""
         parts = self._with_devices(parts, stream(seed, f"{purpose} sources"))
-        return self._with_emergencies(parts, count, seed, purpose) if self.alarms else parts
+        parts = self._with_emergencies(parts, count, seed, purpose) if self.alarms else parts
+        return self._of_the_present(parts) if self.may_be_absent else parts
+
+    @cached_property
+    def may_be_absent(self) -> bool:
+        """Whether some tasks are not generated, since their devices have yet to appear or have left."""
+        if not (self.whereabouts and self.scenario.tasks) or self.scenario.tasks.file:
+            return False
+        tracks, are_walking = self.whereabouts.logged.tracks, len(self.whereabouts.walkers)
+        return not are_walking and bool(self.are_sending[tracks.device[tracks.at == ABSENT]].any())
+
+    def _of_the_present(self, parts: Iterator[Columns]) -> Iterator[Columns]:
+        assert self.whereabouts is not None
+        for given in parts:
+            is_present = self.whereabouts.logged.at(given["device"], given["arrival"]) != ABSENT
+            if is_present.any():
+                yield {name: column[is_present] for name, column in given.items()}
 
     def _with_devices(
         self, parts: Iterator[Columns], rng: np.random.Generator

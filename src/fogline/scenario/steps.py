@@ -27,6 +27,14 @@ class Steps:
     def at(self, time: float) -> float:
         return float(self.rates[np.searchsorted(self.times, time % self.period, "right") - 1])
 
+    def mean_between(self, start: float, end: float) -> float:
+        def sent(time: float) -> float:
+            loops, phase = divmod(time, self.period)
+            lengths = np.diff(np.minimum(self.times, phase), append=phase)
+            return float(self.rates @ lengths) + (loops * self.mean * self.period if loops else 0.0)
+
+        return (sent(end) - sent(start)) / (end - start) if end > start else self.at(start)
+
     def less(self, rate: float) -> Self:
         return replace(self, rates=np.maximum(self.rates - rate, 0)) if rate else self
 

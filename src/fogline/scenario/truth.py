@@ -1,6 +1,6 @@
 """What only the simulated world knows of one seed: how links and speeds will change, and what will fail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from fogline.compiled.structs import Rows
 from fogline.scenario.city import City
 from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.fields import SMALLEST
+from fogline.scenario.network.plan import ON_DEVICE, Fetched, NetworkPlan, tiers_of
+from fogline.scenario.network.whereabouts import Itineraries, Whereabouts
 from fogline.scenario.outages import Failures, OutageEvent
 from fogline.scenario.schema import Scenario
 from fogline.scenario.site import Site, as_declared, draw_site
@@ -33,6 +35,15 @@ class Senders:
 
 
 @dataclass(frozen=True)
+class Places:
+    """What is hidden of a network."""
+
+    link_steps: list[Steps | None]  # for each way
+    outages: Rows[OutageEvent] | None  # whose machines are links
+    itineraries: Itineraries
+
+
+@dataclass(frozen=True)
 class Truth:
     site: Site
     link_steps: list[Steps | None]  # for each machine
@@ -42,11 +53,15 @@ class Truth:
     senders: Senders | None
     has_urgent: bool  # whether a task may be urgent
     loads: NDArray[np.float64]  # the seconds that each asset takes
+    places: Places | None = None
 
     @property
     def plans_uploads(self) -> bool:
         """Whether an upload's end is certain, and no news to a policy, from when it is sent."""
-        return not (self.site.drops or self.site.rooms or self.has_urgent or any(self.link_steps))
+        site = self.site
+        return not (
+            site.drops or site.rooms or site.network or self.has_urgent or any(self.link_steps)
+        )
 
     @property
     def is_plain(self) -> bool:
@@ -72,13 +87,23 @@ def draw_truth(
     seed: int,
     purpose: str = "judging",
     has_rooms: bool = False,
+    link_failures: Failures | None = None,
 ) -> Truth:
     machines = [entry for entry in scenario.machines for _ in range(entry.how_many)]
     watts = [
         (m.idle_watts, m.idle_watts if m.busy_watts is None else m.busy_watts) for m in machines
     ]
+    site, places = draw_site(scenario, workload.kinds, seed, has_rooms), None
+    if scenario.topology and workload.sources and (whereabouts := workload.sources.whereabouts):
+        site = replace(site, network=_draw_network(scenario, workload, whereabouts, seed))
+        places = Places(
+            list(map(_steps, scenario.topology.bandwidths)),
+            link_failures.events(seed, purpose) if link_failures else None,
+            whereabouts.draw(seed, purpose, workload.span),
+        )
     return Truth(
-        site=draw_site(scenario, workload.kinds, seed, has_rooms),
+        site=site,
+        places=places,
         link_steps=[_steps(each.bandwidth) for each in machines],
         speed_steps=[_steps(each.speed) for each in machines],
         watts=np.array(watts),
@@ -86,6 +111,40 @@ def draw_truth(
         senders=_draw_senders(workload.sources, seed) if workload.sources else None,
         has_urgent=bool(workload.sources and workload.sources.alarms),
         loads=_draw_loads(workload, seed),
+    )
+
+
+def _draw_network(
+    scenario: Scenario, workload: Workload, whereabouts: Whereabouts, seed: int
+) -> NetworkPlan:
+    """Both ways of a link share a draw of its bandwidth."""
+    topology, movement, needs = scenario.topology, scenario.movement, workload.kinds.needs
+    assert topology is not None
+    figures, assets = list(map(as_declared, topology.bandwidths)), needs.entries if needs else []
+    ways = list(zip(topology.link.tolist(), figures, strict=True))
+    distinct = {way: number for number, way in enumerate(dict.fromkeys(ways))}
+    drawn = Mixture([*(each for _, each in distinct), Distribution()]).draw(
+        stream(seed, "network"), np.arange(len(distinct))
+    )
+    machines = [entry for entry in scenario.machines for _ in range(entry.how_many)]
+    at = np.array([topology.find("at", each.at or "")[0] for each in machines], np.int64)
+    return NetworkPlan(
+        topology=topology,
+        bandwidth=drawn.clip(SMALLEST)[[distinct[way] for way in ways]],
+        machine_at=at,
+        tier=tiers_of(whereabouts.hops[at], [each.tier for each in machines]),
+        is_fair=not scenario.network or scenario.network.sharing == "fair",
+        devices=len(whereabouts.homes),
+        moves=movement is not None,
+        fails_at_handover=bool(movement and movement.on_handover == "fail"),
+        fetched=Fetched(
+            np.array([each.size or 0.0 for each in assets], float),
+            np.array(
+                [topology.find("from", e.origin)[0] if e.origin else ON_DEVICE for e in assets],
+                np.int64,
+            ),
+            np.array([each.follows for each in assets], bool),
+        ),
     )
 
 

@@ -15,6 +15,7 @@ from fogline.scenario.placement import Tasks
 from fogline.scenario.sources import Columns, Sources
 from fogline.scenario.windows import Excerpt
 
+_DECADES = 1e9  # seconds; clocks further apart than this cannot be the same one
 BATCH = 16_384  # small enough to stay in the processor's cache
 
 
@@ -62,6 +63,15 @@ class Workload:
             return float(self.trace["arrival"][-1])
         return self.tasks.duration or self.count / self._rates.sum() / self.tasks.speedup
 
+    def zero_of(self, first: float, is_foreign: bool = False) -> float:
+        """The time in another log at which the run begins, given that log's first.
+
+        It shares the trace's clock if it can. Otherwise dates count from the first, and seconds from 0.
+        """
+        if self.trace and abs(first - self.origin) < _DECADES and not is_foreign:
+            return self.origin
+        return first if first > _DECADES / 10 else 0.0
+
     def end_of(self, seed: int) -> float:
         """A time after which a seed has no task born."""
         if self.trace or self.tasks.duration:
@@ -72,11 +82,11 @@ class Workload:
 
     def count_of(self, seed: int) -> int:
         """Where a duration says when they stop, this takes a pass over the tasks."""
-        if not self.tasks.duration:
+        if not (self.tasks.duration or (self.sources and self.sources.may_be_absent)):
             return self.count
         if count := sum(len(each["arrival"]) for each in self._births(seed, "judging", None)):
             return count
-        raise InputError(f"tasks.duration: seed {seed} has no task in so short a time.")
+        raise InputError(f"tasks: seed {seed} has none in so short a time. Lengthen `duration`.")
 
     def batches(
         self, seed: int, purpose: str = "judging", count: int | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fogline.engine.simulation import MAX_BACKLOG
 from fogline.errors import InputError
 from fogline.scenario.truth import Truth, peaks
 from fogline.scenario.workload import Batch, Workload
+from fogline.study.network_demand import NetworkDemand
 
 _SAMPLE, _MOST_KINDS, _MOST_SHARES = 100_000, 30, 50_000
 
@@ -46,6 +48,7 @@ class Demand:
         self._stretch = (power.sum(axis=1) / (power / stretches).sum(axis=1))[site.pool_of]
         self._senders, self._warm_up = truth.senders, warm_up
         self._kinds = np.zeros((3, len(site.pool_of)))  # tasks, sizes and run times in a sample
+        self.network = NetworkDemand(truth, site, stretches) if site.network else None
         bandwidth, speed = truth.at_best()
         fronts = [
             np.concatenate(
@@ -79,6 +82,8 @@ class Demand:
             moved = batch.size + batch.result_size if len(batch.result_size) else batch.size
             own = (per_byte[batch.device], speeds[batch.device]) if senders else (np.zeros(0),) * 2
             _add(self._sums, batch.kind, moved, batch.runtime, *own)
+            if self.network:
+                self.network.add(batch, *own)
             if len(batch.result_size):  # results count for the floor, but hold no link or slot
                 pools = self._site.pool_of[batch.kind]
                 self._sums.pools["size"][:] -= np.bincount(
@@ -107,11 +112,20 @@ class Demand:
 
         A device's own link counts too, and so does a run on the device if that is quicker.
         """
-        return self._sums.least / int(self._sums.pools["tasks"].sum())
+        return (self.network or self._sums).least / int(self._sums.pools["tasks"].sum())
+
+    @cached_property
+    def load(self) -> float:
+        """The rate of tasks, over the rate that the machines and any network can carry."""
+        return (
+            self.network.load(self._of_machines, self.seconds)
+            if self.network
+            else self._of_machines
+        )
 
     @property
-    def load(self) -> float:
-        """The rate of tasks, over the rate that the machines can carry.
+    def _of_machines(self) -> float:
+        """The same for the machines and their own links.
 
         Far from the limit it is reckoned for a typical task. Where that might be past the limit,
         it is that of the best sharing of kinds among machines.

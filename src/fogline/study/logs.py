@@ -1,15 +1,17 @@
 """What runs have kept of their tasks, as tables with names in place of numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fogline.engine.meters import Outcome, shares
+from fogline.engine.meters import Outcome, Traffic, shares
 from fogline.errors import InputError
 from fogline.placement.fleet import OUTCOMES
+from fogline.scenario.schema import Scenario
 
 MAX_LOG_ROWS = 200_000_000
 
@@ -66,3 +68,40 @@ def group_table(
         **{name: column[which] for name, column in figures.items()},
     }
     return pl.DataFrame(columns, nan_to_null=True)
+
+
+def traffic_tables(
+    scenario: Scenario, machines: list[str], runs: Sequence[tuple[str, Traffic | None]]
+) -> dict[str, Callable[[], pl.DataFrame]]:
+    """In a network, by link and by machine, as means over each policy's seeds."""
+    if (topology := scenario.topology) is None:
+        return {}
+
+    def table(labels: Callable[[], dict[str, list[str]]], **columns: str) -> pl.DataFrame:
+        parts, named = [], labels()
+        for policy in dict.fromkeys(label for label, _ in runs):
+            own = [traffic for label, traffic in runs if label == policy]
+            means = {
+                key: np.mean([getattr(t, of) for t in own], axis=0) for key, of in columns.items()
+            }
+            texts = {key: pl.Series(names, dtype=pl.String) for key, names in named.items()}
+            parts.append(
+                pl.DataFrame(texts | means).select(pl.lit(policy).alias("policy"), pl.all())
+            )
+        return pl.concat(parts)
+
+    def links() -> dict[str, list[str]]:
+        return {"link": list(map(topology.way_name, range(len(topology.tail))))}
+
+    def hosts() -> dict[str, list[str]]:
+        places = (
+            topology.names[topology.find("at", each.at or "")[0]]
+            for each in scenario.machines
+            for _ in each.names
+        )
+        return {"machine": machines, "location": list(places)}
+
+    return {
+        "link": partial(table, links, use="use", bytes="carried"),
+        "machine": partial(table, hosts, tasks="ran"),
+    }

@@ -22,12 +22,13 @@ from fogline.placement.policies.adaptive.policy import new_adaptive, tuned_weigh
 from fogline.placement.policies.affinity import FOR_ASSETS
 from fogline.placement.policies.base import HEURISTICS, Policy
 from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
+from fogline.placement.policies.nearby import FOR_NETWORKS
 from fogline.results.figures import mean_by
 from fogline.results.placement import UTILISATION, PlacementResults
 from fogline.results.tasks import MEAN_DELAY
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
-from fogline.scenario.outages import load_failures
+from fogline.scenario.outages import load_failures, load_link_failures
 from fogline.scenario.placement import Target
 from fogline.scenario.site import idle_machine_notes
 from fogline.scenario.steps import readings_of
@@ -38,7 +39,7 @@ from fogline.study.curves import Curve, Point, check_step, pieces, train
 from fogline.study.demand import Demand, check_backlog
 from fogline.study.entrants import SIDES, Entrant, entrants
 from fogline.study.jobs import Job
-from fogline.study.logs import check_log_size, group_table, task_log
+from fogline.study.logs import check_log_size, group_table, task_log, traffic_tables
 from fogline.study.tuning import POPULATION, ROUNDS, tune
 from fogline.study.uplinks import unlent_rates
 from fogline.units import number
@@ -70,10 +71,12 @@ class PlacementStudy(Study):
         self.machines = [name for group in self.scenario.machines for name in group.names]
         outages = self.scenario.outages
         self.failures = load_failures(outages, self.machines, self.workload) if outages else None
-        self.note(*self.failures.notes if self.failures else ())
+        self.link_failures = load_link_failures(self.scenario, self.workload)
+        logs = [each for each in (self.failures, self.link_failures) if each]
+        self.note(*(note for each in logs for note in each.notes))
         check_backlog(self.truth(0), self.workload)  # which also refuses a kind that none takes
         self.excerpt, self.readings = self.workload.excerpt, [*self.workload.readings]
-        self.readings += self.failures.readings if self.failures else []
+        self.readings += [reading for each in logs for reading in each.readings]
         self.readings += readings_of(each.bandwidth for each in self.scenario.machines)
         self.readings += readings_of(each.bandwidth for each in self.scenario.devices)
         if (sources := self.workload.sources) and not self.scenario.lends:
@@ -83,7 +86,15 @@ class PlacementStudy(Study):
         self.note(*self.workload.notes, *idle_machine_notes(self.scenario, self.workload.kinds))
 
     def truth(self, seed: int, purpose: str = "judging", has_rooms: bool = False) -> Truth:
-        return draw_truth(self.scenario, self.workload, self.failures, seed, purpose, has_rooms)
+        return draw_truth(
+            self.scenario,
+            self.workload,
+            self.failures,
+            seed,
+            purpose,
+            has_rooms,
+            self.link_failures,
+        )
 
     def introduce(self, field: Sequence[Entrant], reward: Any = None) -> bool:
         binding, self._reward = Binding("The reward"), reward
@@ -104,6 +115,8 @@ class PlacementStudy(Study):
         field, sources = super().everyone(), self.workload.sources
         if not self.scenario.assets:
             field = [each for each in field if each.policy not in FOR_ASSETS]
+        if not self.scenario.topology:
+            field = [each for each in field if each.policy not in FOR_NETWORKS]
         if sources and not self.scenario.lends and sources.figure("speed").any():
             field += entrants(SIDES, ["placement"], offloads=True)["placement"]
         if len(self.machines) <= MAX_MACHINES:
@@ -187,9 +200,13 @@ class PlacementStudy(Study):
         load = float(np.mean([demand.load for demand in demands]))
         if load > 1 and all(each.max_waiting is None for each in self.scenario.machines):
             which = " that offloads all" * ("ran_locally" in runs[0].outcome.figures)
+            link = demands[0].network and demands[0].network.bottleneck
             self.note(
-                f"The load is about {load:.0%} of what the machines can carry, so queues grow"
-                f" under every policy{which}, and delays depend on how long the run is."
+                f"The load is about {load:.0%} of what the {'links' if link else 'machines'} can carry,"
+                f" so queues grow under every policy{which},"
+                " and delays depend on how long the run is."
+                + f" The link {link} limits it."
+                * bool(link)
             )
         self._note_missed_target(runs)
         delays = [
@@ -244,7 +261,11 @@ class PlacementStudy(Study):
                 "device": partial(
                     group_table, "device", names[1], [(r.label, r.outcome.devices) for r in runs]
                 ),
-            },
+            }
+            | traffic_tables(
+                self.scenario, self.machines, [(r.label, r.outcome.traffic) for r in runs]
+            ),
+            "topology": self.scenario.topology,
             "log": pl.concat(logs) if len(runs[0].outcome.log) else None,
         }
 

@@ -29,7 +29,7 @@ _SWF_FIELDS = (
 
 def read_table(path: Path, wanted: Container[str], sheet: str | None = None) -> Table:
     """Read a file by its ending. `wanted` holds the keys of the columns that may be used."""
-    ending = _ending(path)
+    ending = ending_of(path)
     if ending in _PARQUET:
         return _read_parquet(path, wanted)
     if ending in _JSON:
@@ -44,10 +44,10 @@ def read_table(path: Path, wanted: Container[str], sheet: str | None = None) -> 
 
 
 def is_delimited(path: Path) -> bool:
-    return _ending(path) not in (*_PARQUET, *_JSON, *_WORKBOOK, ".swf")
+    return ending_of(path) not in (*_PARQUET, *_JSON, *_WORKBOOK, ".swf")
 
 
-def _ending(path: Path) -> str:
+def ending_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 

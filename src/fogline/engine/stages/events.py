@@ -2,22 +2,30 @@
 
 from fogline.compiled.functions import helper, routine
 from fogline.engine.handing import (
+    ANSWER,
+    ARRIVE,
     AWAITING,
+    AWAITING_FETCH,
     BEING_PLACED,
     CLEAR,
     COMING_HOME,
     FAIL,
+    FETCHING,
     IN_TRANSFER,
     LOADING,
     MOVE_ON,
+    ON_WAY_BACK,
     QUEUED,
     REPLYING,
     RUNNING,
     STRANDED,
+    UNDELIVERABLE,
     UPLOADING,
+    WITHDRAW,
     hand_over,
     model_of,
     tell,
+    tell_network,
     tell_rooms,
 )
 from fogline.engine.stages.leaving import end_later, give_slot_back, leave_processor
@@ -47,8 +55,11 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
         _drop(world, options, ticket)
     elif progress.stage < BEING_PLACED:
         return go_on(world, options, ticket, now)
-    elif progress.stage == IN_TRANSFER:
-        progress.upload = world.claims.rows[ticket].seconds
+    elif progress.stage == IN_TRANSFER or progress.stage == FETCHING:
+        if progress.stage == IN_TRANSFER:
+            progress.upload = world.claims.rows[ticket].seconds
+        if options.rooms and tell_network(world, options, ARRIVE, ticket):
+            return NONE
         if options.rooms:
             tell_rooms(world, options, MOVE_ON, ticket)
         else:
@@ -57,7 +68,11 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
         tell_rooms(world, options, MOVE_ON, ticket)
     elif progress.stage == UPLOADING:
         seat_unplanned(world, options, ticket, now)
-    elif progress.stage == REPLYING:
+    elif progress.stage == UNDELIVERABLE:
+        tell_network(world, options, ANSWER, ticket)
+    elif progress.stage == REPLYING or (
+        progress.stage == ON_WAY_BACK and options.devices[progress.device].has_link
+    ):
         progress.stage = COMING_HOME
         hand_over(world, options, COMING_HOME, START, now, ticket)
     else:
@@ -90,6 +105,8 @@ def _withdraw(world: World, options: Options, ticket: int) -> None:
         slots.stop_waiting(world.slots, progress.processor, ticket)
     elif model_of(progress.stage) != NONE:
         tell(options, model_of(progress.stage), CANCEL, world.fleet.now, ticket)
+    if progress.stage == FETCHING or progress.stage == AWAITING_FETCH:
+        tell_network(world, options, WITHDRAW, ticket)
 
 
 @helper

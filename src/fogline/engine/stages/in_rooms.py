@@ -54,7 +54,7 @@ def _come_to_door(world: World, options: Options, ticket: int) -> None:
     progress = world.progress[ticket]
     if progress.stage == IN_TRANSFER and rooms.handle(world, options, IS_EARLY, ticket):
         progress.stage = AWAITING
-        wait(world, options, ticket, world.fleet.now + progress.load)
+        wait(world, options, ticket, world.claims.rows[ticket].not_before)
     else:
         progress.stage = AT_DOOR
         rooms.handle(world, options, ARRIVED, ticket)

@@ -5,12 +5,14 @@ import numpy as np
 from fogline.compiled.functions import call, helper, routine
 from fogline.engine.counting import count
 from fogline.engine.handing import (
+    ANSWER,
     ENDED,
     LEFT,
     REPLYING,
     RUNNING,
     START_WAITERS,
     tell,
+    tell_network,
     tell_rooms,
     wait,
 )
@@ -27,17 +29,25 @@ def end_run(world: World, options: Options | None, now: float) -> None:
     """The next run ends, and its answer sets out."""
     ticket, fleet = slots.next_to_end(world.slots), world.fleet
     task, progress = fleet.tickets[ticket], world.progress[ticket]
-    machine, outcome, is_home = progress.processor, FINISHED, True
+    machine, outcome, is_home, is_routed = progress.processor, FINISHED, True, False
     if options is not None:
-        task.reply, is_home = 0.0, machine >= len(world.hosts)
-        if fleet.replies and not is_home:
+        is_home = machine >= len(world.hosts)
+        is_routed = options.network != 0 and not is_home
+        task.reply *= is_routed  # in a network it is as foreseen, and the answer finds its own way
+        if fleet.replies and not (is_home or is_routed):
             task.reply = world.hosts[machine].latency
             task.reply += links.crossing(world.links, machine, now, 8 * task.result_size)
         # An answer that cannot be in time is not sent.
-        outcome = DROPPED if fleet.drops and now + task.reply > task.deadline else FINISHED
+        outcome = (
+            DROPPED
+            if fleet.drops and now + task.reply * (not is_routed) > task.deadline
+            else FINISHED
+        )
         is_home |= progress.device == NONE or not options.devices[progress.device].has_link
     give_slot_back(world, options, ticket, now, outcome)
-    if options is not None and not is_home and outcome == FINISHED:
+    if options is not None and is_routed and outcome == FINISHED:
+        tell_network(world, options, ANSWER, ticket)
+    elif options is not None and not is_home and outcome == FINISHED:
         progress.stage = REPLYING
         wait(world, options, ticket, now + task.reply)
     else:

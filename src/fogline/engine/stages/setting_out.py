@@ -8,17 +8,21 @@ from fogline.engine.handing import (
     BORN,
     BORN_WITH,
     FORESEE_CHOICE,
-    FORESEE_ROOM,
     GRANT,
     IN_TRANSFER,
     ON_OWN_LINK,
     ON_UPLINK,
+    OUT_OF_RANGE,
     PLACED,
     REJECT,
+    SEND,
+    SET_OUT,
     STRANDED,
+    foresee,
     foresee_sides,
     hand_over,
     tell,
+    tell_network,
     tell_rooms,
 )
 from fogline.engine.stages.running import queue
@@ -28,7 +32,7 @@ from fogline.models.base import START
 from fogline.placement import core, sides
 from fogline.placement.failures import add_unplaced, remove_unplaced
 from fogline.placement.fleet import NONE
-from fogline.placement.forecast import is_awake, look_past_waiters
+from fogline.placement.forecast import is_awake
 
 UNANSWERED, MISANSWERED = -2, -3  # in place of the ticket of a task that is ready to be placed
 
@@ -51,7 +55,7 @@ def be_born(world: World, options: Options | None) -> int:
         task.offered, progress.stage, progress.processor = np.nan, BORN, NONE
         progress.device = options.device[index] if len(options.devices) else NONE
         task.device = NONE if progress.device == NONE else options.devices[progress.device].number
-        progress.load, progress.stretch, progress.is_cold = 0.0, 1.0, False
+        progress.load, progress.stretch, progress.is_cold, task.reply = 0.0, 1.0, False, 0.0
         tell_rooms(world, options, BORN_WITH, ticket)
         if fleet.drops and task.deadline < np.inf:
             options.deadlines.rows[ticket].not_before = task.deadline
@@ -91,6 +95,8 @@ def go_on(world: World, options: Options, ticket: int, now: float) -> int:
     """Cross the next of the links between a task's device and the fleet, if any is left."""
     progress = world.progress[ticket]
     device = options.devices[progress.device]
+    if progress.stage <= OUT_OF_RANGE and tell_network(world, options, SET_OUT, ticket):
+        return NONE
     if progress.stage < ON_OWN_LINK and device.has_link:
         progress.stage = ON_OWN_LINK
     elif progress.stage < ON_UPLINK and device.has_uplink:
@@ -119,10 +125,7 @@ def can_be_placed(world: World, options: Options, ticket: int) -> bool:
     if not world.fleet.pool_size[task.pool]:
         add_unplaced(world.fleet, ticket)
         return False
-    if task.is_urgent:
-        look_past_waiters(world.fleet)
-    if not world.policy.is_blind:
-        tell_rooms(world, options, FORESEE_ROOM, ticket)
+    foresee(world, options, ticket, world.policy.is_blind)
     return True
 
 
@@ -144,7 +147,7 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
         tell_rooms(world, options, PLACED, ticket)
     if options is not None and (host.is_down or not options.plans_uploads):
         progress.stage = STRANDED if host.is_down else IN_TRANSFER
-        if not host.is_down:
+        if not (host.is_down or tell_network(world, options, SEND, ticket)):
             hand_over(world, options, IN_TRANSFER, START, fleet.now, ticket)
         if fleet.room.wish_count:
             tell_rooms(world, options, GRANT, NONE)

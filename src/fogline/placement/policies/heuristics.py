@@ -58,8 +58,12 @@ def least_connections(fleet: Fleet, task: Task) -> int:
 @helper
 def count_connections(fleet: Fleet) -> None:
     for machine in range(len(fleet.scores)):
-        weight = fleet.slots[machine] * fleet.speed[machine]
-        fleet.scores[machine] = (fleet.tasks[machine] + 1) / weight
+        fleet.scores[machine] = connections(fleet, machine)
+
+
+@helper
+def connections(fleet: Fleet, machine: int) -> float:
+    return (fleet.tasks[machine] + 1) / (fleet.slots[machine] * fleet.speed[machine])
 
 
 @heuristic(is_blind=True)
@@ -197,7 +201,9 @@ class Links(Struct):
 
     @classmethod
     def of(cls, site: Site) -> "Links":
-        only_links_differ = not (site.boot.any() or site.rooms) and not np.ptp(site.speed)
+        only_links_differ = not (site.boot.any() or site.rooms or site.network) and not np.ptp(
+            site.speed
+        )
         return cls(
             fastest_first=np.argsort(-site.bandwidth, kind="stable"),
             least_slowness=0.0 if site.rooms else 1 / site.speed.max(),
@@ -220,7 +226,7 @@ def earliest_finish(fleet: Fleet, task: Task, links: Links) -> int:
         lead = rank(fleet, task, best, least_delay(fleet, best, task))
     run = task.estimate * links.least_slowness
     for machine in links.fastest_first:
-        if upload_time(fleet, machine, task) + run > score_of(lead):
+        if upload_time(fleet, machine, task) + run > score_of(lead) and not fleet.places:
             break
         place = rank(fleet, task, machine, least_delay(fleet, machine, task))
         if is_stale(fleet, machine) and place < lead:

@@ -10,7 +10,7 @@ from fogline.compiled.callback import Callback
 from fogline.compiled.functions import call, helper, routine
 from fogline.compiled.structs import FlagGrid, Floats, Ints, Singles, Struct
 from fogline.placement.fleet import Fleet, Task, may_take
-from fogline.placement.forecast import least_delay, predicted_wait
+from fogline.placement.forecast import crossing_time, least_delay, predicted_wait
 from fogline.scenario.placement import Placement
 from fogline.scenario.site import Site
 
@@ -72,7 +72,9 @@ def look(observation: Observation, fleet: Fleet, task: Task) -> None:
     shortest, longest = np.inf, 0.0
     for place in range(len(observation.order)):
         machine = observation.order[place]
-        observation.waits[place] = predicted_wait(fleet, machine)
+        observation.waits[place] = predicted_wait(fleet, machine) + crossing_time(
+            fleet, machine, task
+        )
         observation.running[place] = min(fleet.tasks[machine], fleet.slots[machine])
         observation.allowed[task.pool, place] = may_take(fleet, machine, task)  # it may be down
         if observation.allowed[task.pool, place]:

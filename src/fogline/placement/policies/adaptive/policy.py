@@ -23,7 +23,7 @@ from fogline.placement.estimates import (
 )
 from fogline.placement.fleet import BARRED, FINISHED, LOST, NONE, Fleet, Task
 from fogline.placement.forecast import expected_end, refresh
-from fogline.placement.policies.adaptive import assets
+from fogline.placement.policies.adaptive import assets, networks
 from fogline.placement.policies.adaptive.score import (
     Scorer,
     Weights,
@@ -54,6 +54,8 @@ class Adaptive(Struct):
     shortlist: Shortlist
     keeper: assets.Keeper
     on_assets: int  # the address of its hook, or 0 where there are none
+    navigator: networks.Navigator
+    on_network: int  # likewise
     scans_all: bool
     target: float  # a delay, or 0
     share_over: float  # of tasks that may pass it; 0 if it is a target for the mean
@@ -77,9 +79,11 @@ def new_adaptive(site: Site, settings: Placement, weights: Floats | None = None)
         scorer=new_scorer(site, weights, price, settings.idle_timeout, keeper.use, keeper.costs),
         keeper=keeper,
         on_assets=assets.HOOK.address if len(keeper.demands) else 0,
+        navigator=networks.Navigator(costs=keeper.costs, adds=bool(len(keeper.demands))),
+        on_network=networks.HOOK.address if site.network else 0,
         estimates=new_estimates(site),
         shortlist=new_shortlist(site),
-        scans_all=len(site.names) <= settings.full_scan_up_to or bool(site.rooms),
+        scans_all=len(site.names) <= settings.full_scan_up_to or bool(site.rooms or site.network),
         target=target.seconds if target else 0.0,
         share_over=target.share_over if target else 0.0,
     )
@@ -95,6 +99,8 @@ def choose(fleet: Fleet, task: Task, adaptive: Adaptive) -> int:
     hope(estimates, fleet)
     prepare(scorer, fleet, uncertainty(estimates), estimates.work)
     _tell_keeper(adaptive, fleet, task, assets.BEFORE_CHOICE)
+    if adaptive.on_network:
+        call(adaptive.on_network, (fleet, task, adaptive.navigator))
     if not adaptive.scans_all:
         draw_up(shortlist, fleet, task)
     best, checked = NONE, NONE
