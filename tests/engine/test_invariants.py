@@ -95,6 +95,7 @@ def put_in_a_network(draw, document):
     outages = {"every": 10, "lasts": 3}
     document["network"] = draw(table({"sharing": ["fair", "fair", "queue"]}, outages=[outages]))
     document["placement"].pop("link", None)
+    document["devices"][0]["sends"] = 1  # for those of `tasks.rate`
     for each in (*document["machines"], *document["devices"]):
         each["at"] = draw(st.sampled_from("pqrs"))
     for each in document.get("assets", ()):

@@ -7,6 +7,7 @@ import subprocess
 from itertools import pairwise
 from pathlib import Path
 
+import gymnasium
 import networkx as nx
 import numpy as np
 import pytest
@@ -386,7 +387,7 @@ def test_lending_in_a_network_that_takes_no_time_is_as_without_one():
 
 def test_an_environment_plays_a_network_as_compare_does():
     scenario, _, _ = random_case(0, "fair")
-    env, delays, step = fogline.make_env(scenario), {}, 0
+    env, delays, step = gymnasium.make("fogline/Placement-v0", scenario=scenario), {}, 0
     env.reset(seed=0)
     while True:
         *_, is_over, is_cut, info = env.step(step % 4)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import networkx as nx
@@ -26,7 +27,8 @@ GML = (
     )
     + (
         'node [ id 3 label "None" ] node [ id 4 label "None" ]\n'
-        "edge [ source 0 target 1 LinkSpeedRaw 622000000.0 ] edge [ source 0 target 1 LinkSpeedRaw 155000000.0 ]\n"
+        "edge [ source 0 target 1 LinkSpeedRaw 622000000.0 ]"
+        " edge [ source 0 target 1 LinkSpeedRaw 155000000.0 ]\n"
         "edge [ source 0 target 2 ] edge [ source 2 target 3 ] edge [ source 4 target 3 ] ]"
     )
 )
@@ -265,15 +267,15 @@ def test_generated_movement():
         return [
             b[0] - a[0]
             for rows in found.values()
-            for a, b in zip(rows[1:], rows[2:], strict=False)
+            for a, b in pairwise(rows[1:])
             if cell in (None, a[1])
         ]
 
     road = places({"model": "road", "speed": "72 km/h"}, grid, **cars)
     assert stays(road) == pytest.approx([10] * len(stays(road)))
-    assert {
-        (a[1][-1], b[1][-1]) for rows in road.values() for a, b in zip(rows, rows[1:], strict=False)
-    } == set(zip("1234", "2341", strict=True))
+    assert {(a[1][-1], b[1][-1]) for rows in road.values() for a, b in pairwise(rows)} == set(
+        zip("1234", "2341", strict=True)
+    )
     nomads = places({"model": "nomads", "stay": {"*": 10, "cell-1-2": 40}}, grid, **cars)
     assert [np.mean(stays(nomads, f"cell-1-{n}")) for n in (1, 2)] == pytest.approx(
         [10, 40], rel=0.1
@@ -281,9 +283,7 @@ def test_generated_movement():
     assert nomads != places({"model": "nomads", "stay": {"*": 10, "cell-1-2": 40}}, grid, 1, **cars)
     walks = places({"model": "waypoints", "speed": "10 m/s"}, grid, **cars)
     assert {
-        abs(int(a[1][-1]) - int(b[1][-1]))
-        for rows in walks.values()
-        for a, b in zip(rows, rows[1:], strict=False)
+        abs(int(a[1][-1]) - int(b[1][-1])) for rows in walks.values() for a, b in pairwise(rows)
     } == {1}
 
 

@@ -40,7 +40,7 @@ class _Offer(Row):
 class _Source(Row):
     """The tasks of one pool from one location."""
 
-    size: float  # these are sums
+    input_size: float  # these are sums
     result_size: float
     work: float
     count: int  # of its `_Offer`s
@@ -147,7 +147,10 @@ class NetworkDemand:
         ):
             source, (pool, at) = sums.sources[number], divmod(number, routes.locations)
             ends = at, routes.locations + machine
-            for size, (origin, target) in ((source.size, ends), (source.result_size, ends[::-1])):
+            for size, (origin, target) in (
+                (source.input_size, ends),
+                (source.result_size, ends[::-1]),
+            ):
                 ways = routes.path[: max(_trace(routes, origin, target), 0)].tolist()
                 entries += [(way, column, 8 * size / self._rates[way]) for way in ways]
             entries.append(
@@ -195,8 +198,8 @@ def _add(
             source = sums.sources[number]
             if not source.count:
                 _find_front(sums, number)
-            source.size, source.result_size = (
-                source.size + size[task],
+            source.input_size, source.result_size = (
+                source.input_size + size[task],
                 source.result_size + result_size[task],
             )
             source.work += runtime[task] * slots[task]

@@ -12,7 +12,9 @@ from fogline.live.servers.survey import Entries, Inventory
 from fogline.scenario.serving import Serve
 
 _NO_LOADS = 60.0  # seconds for which a machine is not asked to load ahead, after that failed
-_REGRET = 3.0  # requests must have lost so many times what a wrong hope of more memory would cost
+_REGRET = (
+    10.0  # times what it would cost to try in vain for more memory, which requests must have lost
+)
 
 
 class ModelDispatch(Dispatch):
@@ -80,7 +82,8 @@ class ModelDispatch(Dispatch):
             server.note_unloaded(asking.key)
             self.orders.append((Order.SURVEY, member))
         self._count_slots(now, member, job, run)
-        self._regret(now, job, member, run)
+        if self.placer.policy.seeks_speed:
+            self._regret(now, job, member, run)
         server.forgive(asking.key)
         super().finish(now, job, run * catalogue.speed_for(member, job.kind) / member.speed)
         for failed in set(job.erred) - {member}:  # so the fault was not the request's
@@ -239,15 +242,16 @@ class ModelDispatch(Dispatch):
                 self._is_stale = True
 
     def _regret(self, now: float, job: Job, member: Member, run: float) -> None:
-        """Count what a request lost, if a quicker machine might have had room for its model too."""
+        """A quicker machine might have room for a model beside its own. Once enough is lost, find out."""
         assert job.asking is not None
         speeds = self._catalogue.speeds.get(job.kind, {})
         takers = self.placer.takers(job.way, job.kind)
         quickest = max(takers, key=lambda each: speeds.get(each.name, 0.0), default=member)
         server = self._catalogue.servers[quickest]
         capacity, load = server.capacity, job.asking.pace.load
-        if speeds and not (job.asking.key in server.warm or capacity.failed or capacity.is_hopeful):
+        if speeds and not (job.asking.key in server.warm or capacity.failed):
             capacity.missed += run * (1 - speeds[member.name] / speeds[quickest.name])
             rate = self._requests / max(now - self._since, 1e-3)
-            if capacity.missed > _REGRET * rate * (2 * load) ** 2 + load:
-                capacity.is_hopeful = self._is_stale = True
+            if capacity.missed > _REGRET * rate * (2 * load) ** 2 + load and not quickest.jobs:
+                capacity.missed = 0.0
+                self._grant(now, quickest, job.asking.key)  # its next list shows what has stayed

@@ -11,8 +11,6 @@ Sizes = Mapping[str, float]  # by a model's key
 class Capacity:
     fitted: list[list[str]] = field(default_factory=list)
     failed: list[list[str]] = field(default_factory=list)
-    # It is believed to hold only what it has been seen to, until that has cost enough to try for more.
-    is_hopeful: bool = False
     missed: float = 0.0  # the seconds that requests have lost on slower machines
 
     def note_fitted(self, keys: Iterable[str]) -> None:
@@ -22,14 +20,12 @@ class Capacity:
                 *[each for each in self.fitted if set(each) - held][-_KEPT:],
                 sorted(held),
             ]
-            self.is_hopeful = False
         self.failed = [each for each in self.failed if set(each) - held]
 
     def note_failed(self, keys: Iterable[str]) -> None:
         tried = set(keys)
         self.failed = [*[each for each in self.failed if tried - set(each)][-_KEPT:], sorted(tried)]
         self.fitted = [each for each in self.fitted if tried - set(each)]
-        self.is_hopeful, self.missed = False, 0.0
 
     def bounds(self, has: Iterable[str], sizes: Sizes) -> tuple[float, float]:
         """Its memory is at least the first, and less than the second."""
@@ -41,11 +37,9 @@ class Capacity:
         return least, min(totals(self.failed), default=float("inf"))
 
     def memory(self, has: Sequence[str], sizes: Sizes, declared: float | None) -> float:
+        """It is believed to hold only what it has been seen to, or is declared to."""
         least, most = self.bounds(has, sizes)
-        hoped = least + self.is_hopeful * max((sizes[key] for key in has), default=0.0)
-        return max(
-            least, min(declared or hoped, most - 1) if self.is_hopeful or declared else least
-        )
+        return max(least, min(declared or 0.0, most - 1))
 
 
 def effective_sizes(sizes: Sizes, machines: Sequence[tuple[Capacity, Sequence[str]]]) -> Sizes:

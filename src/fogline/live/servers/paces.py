@@ -12,6 +12,7 @@ import numpy as np
 
 _KEEP = 0.9  # of a sum at each answer, so about the last ten count
 _SET_UP = 200  # characters that take as long to read as starting on any prompt does
+_ROUGH = 0.1  # the weight of a run that could not be told from its load
 _BY_SIZE = 0.7  # a model that is twice as large is first taken to be 2 ** this times as slow
 
 
@@ -102,9 +103,11 @@ def fit_speeds(
     matrix = np.vstack(
         [np.eye(count, count + 1) * weights[:, None], np.zeros((len(seen), count + 1))]
     )
-    for row, (number, _, name) in enumerate(seen, count):
-        matrix[row, [names[name], len(names) + number, count]] = -1, 1, 1
-    measured = [math.log(pace.seconds_on(name)) for _, pace, name in seen]
+    measured = []
+    for row, (number, pace, name) in enumerate(seen, count):
+        trust = 1.0 if pace.is_known_on(name) else _ROUGH
+        matrix[row, [names[name], len(names) + number, count]] = -trust, trust, trust
+        measured.append(trust * math.log(pace.seconds_on(name)))
     solved = np.linalg.lstsq(matrix, np.append(np.append(priors, sizes) * weights, measured))[0]
     speeds, slowness = (
         np.exp(solved[: len(names)]),
@@ -114,7 +117,7 @@ def fit_speeds(
     for (kind, pace), guess in zip(kinds.items(), slowness.tolist(), strict=True):
         pace.unit = pace.unit or guess
         for_kinds[kind] = {
-            name: pace.unit / (pace.seconds_on(name) if name in pace.runs else guess / speed)
+            name: pace.unit / (pace.seconds_on(name) if pace.is_known_on(name) else guess / speed)
             for name, speed in zip(names, speeds.tolist(), strict=True)
         }
     # A log's run times rest on the units, so those stay, and the machines' speeds are scaled to them.

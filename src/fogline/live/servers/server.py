@@ -1,7 +1,7 @@
 """All that is known of one model server. It reads no clock and does no I/O."""
 
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from fogline.live.placing.members import Way
@@ -34,7 +34,7 @@ class Server:
     def stored(self) -> dict[str, Any]:
         return {
             "inventory": asdict(self.inventory),
-            "capacity": asdict(replace(self.capacity, is_hopeful=False)),
+            "capacity": asdict(self.capacity),
             "slots": self.slots.proven,
             "tried_at": None if self.tried_at is None else 0,
         }

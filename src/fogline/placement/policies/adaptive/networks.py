@@ -19,9 +19,6 @@ class Navigator(Struct):
     # These come from `benchmarks/networks.py tune`.
     harm: float = 1.0  # the weight of what a transfer costs others
     sharing: float = 0.5  # and of what a run costs others on a shared processor
-    patience: float = (
-        1.0  # the share of the seconds lost for want of a fetch that counts towards it
-    )
 
 
 _LOSS = 20.0  # a task that is lost at a handover counts as so many times its delay
@@ -76,10 +73,8 @@ def _credit_fetch(fleet: Fleet, task: Task, places: Places, navigator: Navigator
                 best, least = machine, delay - places.fetch[machine]
     if best != NONE and places.fetch[best]:
         fetch = fetch_of(places, task.asset, best, places.device)
-        fetch.regret += navigator.patience * (usual - least)
-        navigator.costs[best] -= min(
-            fetch.regret, places.fetch[best] + navigator.harm * places.harm[best]
-        )
+        fetch.regret += usual - least
+        navigator.costs[best] -= fetch.regret
 
 
 HOOK = Hook(_weigh)

@@ -96,7 +96,7 @@ def prepare(scorer: Scorer, fleet: Fleet, uncertainty: float, work: float) -> No
     terms.queue = abs(weights.queue) * uncertainty * work
     terms.turnover = abs(weights.turnover) * uncertainty
     terms.boot = 1 - (1 - alone) / (1 + price * abs(weights.thrift)) * min(abs(weights.boot), 1.0)
-    terms.link = 1 + (0.0 if fleet.reserved else abs(weights.link) * load)
+    terms.link = 1 + (0.0 if fleet.reserved or fleet.places else abs(weights.link) * load)
     terms.crowding, terms.pressure = abs(weights.crowding), abs(weights.pressure) * load
     terms.awake = price * (abs(weights.awake) + abs(weights.alone) * alone)
     terms.awake *= max(1 - weights.doubt * uncertainty, 0.05)
