@@ -36,7 +36,7 @@ from fogline.live.demo.boxes import Box, serving
 
 BOXES = [(0.012, 4), (0.024, 2), (0.06, 2)]  # seconds a token, and slots. Each holds one model
 SHARES = {"chat": 0.6, "coder": 0.3, "vision": 0.1}
-SECONDS, SEEDS = 300, (21, 22, 23)
+SECONDS, SEEDS = 300, (31, 32, 33)
 CHAT, KEY = "/v1/chat/completions", f"sk-{secrets.token_hex(32)}"  # LiteLLM must have one
 
 

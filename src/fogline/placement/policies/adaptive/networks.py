@@ -17,8 +17,8 @@ class Navigator(Struct):
     adds: bool  # whether the keeper has filled them
 
     # These come from `benchmarks/networks.py tune`.
-    harm: float = 1.0  # the weight of what a transfer costs others
-    sharing: float = 0.5  # and of what a run costs others on a shared processor
+    harm: float = 1.6  # the weight of what a transfer costs others
+    sharing: float = 0.37  # and of what a run costs others on a shared processor
 
 
 _LOSS = 20.0  # a task that is lost at a handover counts as so many times its delay
