@@ -330,3 +330,13 @@ def test_a_damaged_file_is_read_or_refused(name, where, length, text):
         assert name in str(error) or "scenario" in str(error) or "tasks" in str(error)
     else:
         assert result.summary["finished"][0] > 0
+
+
+def test_a_cell_that_nobody_is_in_is_still_the_edge():
+    scenario = {
+        "network": {"tree": [{"name": "top"}, {"name": "cell", "count": 3}]},
+        "machines": [{"name": "m", "at": "cells"}],
+        "devices": [{"at": "cell-1", "sends": 1}],
+        "tasks": TASKS,
+    }
+    assert fogline.compare(scenario, "random", seeds=1).summary["ran_in_edge"][0] == 1

@@ -20,6 +20,7 @@ _BANDS = (  # of use, each with its colour and width
     (0.7, np.inf, "#d5301c", 4.5),
 )
 _LABELLED, _BUSIEST = 12, 10  # locations on the map, and links in the table
+_WORTH_A_LABEL = 0.04  # a location's share of the tasks
 _SHARE = Measure("", "", "%")
 _CAUSES = {"lost_at_handover": "lost at a handover", "lost_out_of_range": "lost out of range"}
 
@@ -122,9 +123,8 @@ def _map(results: TaskResults, topology: Topology, links: pl.DataFrame, policy: 
             )
         )
     labels = [f"{text(topology.names[n])}: {shares[n]:.0%}" for n in hosts]
-    is_labelled = (
-        np.argsort(np.argsort(-shares[hosts], kind="stable")) < _LABELLED * (len(hosts) <= 60) + 1
-    )
+    rank = np.argsort(np.argsort(-shares[hosts], kind="stable"))
+    is_labelled = (rank == 0) | (rank < _LABELLED) & (shares[hosts] >= _WORTH_A_LABEL)
     largest = 34 if len(hosts) <= 60 else 20
     marker = {
         "color": "#0072b2",

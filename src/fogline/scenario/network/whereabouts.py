@@ -45,11 +45,12 @@ class Whereabouts:
 
     @cached_property
     def hops(self) -> NDArray[np.int64]:
-        """For each location, the fewest from any that a sender may be at."""
-        assert self.scenario.topology is not None
-        tracks, cells = self.logged.tracks, self.scenario.cells.tolist() * bool(len(self.walkers))
+        """For each location, the fewest from any cell, or any other place that a sender is at."""
+        topology, tracks = self.scenario.topology, self.logged.tracks
+        assert topology is not None
+        cells = self.scenario.cells.tolist() or topology.draft.groups.get("cells", [])
         visited = tracks.at[(tracks.at >= 0) & self.are_senders[tracks.device]]
-        return self.scenario.topology.hops_from({*np.unique(visited).tolist(), *cells})
+        return topology.hops_from({*np.unique(visited).tolist(), *cells})
 
     def draw(self, seed: int, purpose: str, span: float) -> Itineraries:
         """`span` is about how long tasks take to arrive."""
