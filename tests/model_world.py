@@ -6,9 +6,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import count
 
-from fogline.live.placing.dispatch import Order
 from fogline.live.placing.members import Job, Verdict, Way, declared_members
 from fogline.live.placing.model_dispatch import ModelDispatch
+from fogline.live.placing.orders import Order
 from fogline.live.placing.placer import Placer
 from fogline.live.placing.policy import LivePolicy
 from fogline.live.placing.runtime import served_settings

@@ -8,8 +8,9 @@ import pytest
 from helpers import run, traced
 
 from fogline.errors import TaskLost
-from fogline.live.placing.dispatch import Dispatch, Order
+from fogline.live.placing.dispatch import Dispatch
 from fogline.live.placing.members import Job, Verdict, Way, declared_members
+from fogline.live.placing.orders import Order
 from fogline.live.placing.placer import Placer
 from fogline.live.placing.policy import LivePolicy
 from fogline.live.servers.catalogue import Catalogue

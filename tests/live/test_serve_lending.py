@@ -276,3 +276,19 @@ def test_an_edited_scenario_overrules_what_the_api_said_before_the_restart(serve
 
 def test_a_broker_that_cannot_be_one_does_not_stop_the_start(serve):
     assert serve(SITE | {"mqtt": {"host": "broker..invalid"}}).metric("fogline_broker_up") == 0
+
+
+def test_each_alarm_and_loan_has_one_line_in_the_log(serve):
+    service = serve(SITE)
+    for _ in range(2):
+        service.ok("PUT", "/v1/emergencies/gate")
+    until(lambda: "lends" in service.said)
+    service.ok("DELETE", "/v1/emergencies/gate")
+    until(lambda: "given back" in service.said)
+    lines = [
+        "gate is in an emergency",
+        "sign lends 2.00 Mbit/s to gate",
+        "of gate has ended",
+        "gate has given back what sign lent",
+    ]
+    assert [service.said.count(line) for line in lines] == [1] * 4

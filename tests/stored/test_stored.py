@@ -61,4 +61,6 @@ def test_a_state_folder_is_served_with_all_that_it_held(serve):
         assert "afresh" not in service.said
         assert service.stop() == 0
     assert pl.read_csv("site-state/capacity.csv")["capacity"][-1] == 30_000_000
-    assert pl.read_csv("site-state/tasks.csv").height == 4
+    assert pl.read_csv("site-state/tasks.csv")["outcome"].to_list() == ["finished"] * 4
+    released = Path(__file__).with_name("version-1") / "state/tasks.csv"
+    assert Path("site-state/tasks-version-1.csv").read_bytes() == released.read_bytes()

@@ -21,7 +21,8 @@ from fogline.study.lending import LendingStudy
 from fogline.study.lending import Run as LendingRun
 from fogline.study.logs import check_log_size
 from fogline.study.placement import PlacementStudy
-from fogline.study.placement import Run as PlacementRun
+from fogline.study.placement_runs import Run as PlacementRun
+from fogline.study.placement_runs import shared_results
 from fogline.study.uplinks import horizon
 
 _STORY = ("none+least-allocated", "adaptive+least-allocated", "none+adaptive", "q-learning+tlrl")
@@ -92,7 +93,7 @@ class JointStudy(Study):
         )
         rates = [run.rates for run in runs if run.rates is not None]
         return JointResults(
-            **self.placing.shared_results([run.placed for run in runs]),
+            **shared_results(self.scenario, self.placing.workload, [run.placed for run in runs]),
             devices=int((self.lending.city.group >= 0).sum()),
             pairs={
                 r.entrant.label: (r.entrant.pair[0].label, r.entrant.pair[1].label) for r in runs

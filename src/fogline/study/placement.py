@@ -1,17 +1,16 @@
 """Running a scenario's placement half: each policy on each seed, gathered into results."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from fogline.compiled.slices import Progress
 from fogline.compiled.structs import Struct
-from fogline.engine.meters import DISTRIBUTION, Outcome, shares
+from fogline.engine.meters import DISTRIBUTION
 from fogline.engine.simulation import Plan, Simulation
 from fogline.learning.policy_file import Trained
 from fogline.own.binding import Binding
@@ -29,35 +28,22 @@ from fogline.results.tasks import MEAN_DELAY
 from fogline.scenario.distributions import stream
 from fogline.scenario.inputs import Inputs
 from fogline.scenario.outages import load_failures, load_link_failures
-from fogline.scenario.placement import Target
 from fogline.scenario.site import idle_machine_notes
 from fogline.scenario.steps import readings_of
 from fogline.scenario.truth import Truth, draw_truth
 from fogline.scenario.workload import Batch
-from fogline.study.base import Study, labelled, some_of, stacked
+from fogline.study.base import Study, some_of, stacked
 from fogline.study.curves import Curve, Point, check_step, pieces, train
 from fogline.study.demand import Demand, check_backlog
 from fogline.study.entrants import SIDES, Entrant, entrants
 from fogline.study.jobs import Job
-from fogline.study.logs import check_log_size, group_table, task_log, traffic_tables
+from fogline.study.logs import check_log_size
+from fogline.study.placement_runs import Run, curve_table, missed_target, shared_results
 from fogline.study.tuning import POPULATION, ROUNDS, tune
 from fogline.study.uplinks import unlent_rates
-from fogline.units import number
 
 # Of a task while learning, and while frozen, against one under a simple heuristic.
 _COSTS = {"dqn": (400, 30), "tlrl": (100, 15), "q-table": (15, 10), "adaptive": (3, 3)}
-_CURVE = dict.fromkeys(("mean_delay", "utilisation", "reward", "q"), pl.Float64)
-
-
-@dataclass(frozen=True)
-class Run:
-    label: str
-    policy: str
-    seed: int
-    outcome: Outcome
-    points: list[Point]
-    demand: Demand | None
-    learner: Learner | None
 
 
 class PlacementStudy(Study):
@@ -213,7 +199,7 @@ class PlacementStudy(Study):
             {"policy": r.label, "share": DISTRIBUTION, "delay": r.outcome.delays} for r in runs
         ]
         return PlacementResults(
-            **self.shared_results(runs),
+            **shared_results(self.scenario, self.workload, runs),
             floor=float(np.mean([demand.floor for demand in demands])),
             load=load,
             delays=mean_by(stacked(delays), "policy", "share"),
@@ -229,45 +215,6 @@ class PlacementStudy(Study):
             curves=curve_table(runs),
             learned_online=bool(self.workload.trace),
         )
-
-    def shared_results(self, runs: Sequence[Run]) -> dict[str, Any]:
-        """The fields that the results of pairs have too."""
-        sources, kinds = self.workload.sources, self.workload.kinds
-        names = kinds.names, sources.city.names if sources else []
-        logs = (
-            labelled(
-                task_log(
-                    run.outcome, self.machines, *names, kinds.needs.assets if kinds.needs else []
-                ),
-                run.label,
-                run.seed,
-            )
-            for run in runs
-        )
-        firsts = [run.outcome.kinds for run in runs if run.label == runs[0].label]
-        return {
-            "runs": pl.DataFrame(
-                [{"policy": r.label, "seed": r.seed, **r.outcome.figures} for r in runs]
-            ),
-            "count": round(np.mean([shares(each)["tasks"].sum() for each in firsts])),
-            "machines": len(self.machines),
-            "has_deadlines": kinds.have_deadlines,
-            "drops": kinds.have_deadlines and self.settings.on_deadline == "drop",
-            "rejects": any(each.max_waiting is not None for each in self.scenario.machines),
-            "groups": {
-                "kind": partial(
-                    group_table, "kind", names[0], [(r.label, r.outcome.kinds) for r in runs]
-                ),
-                "device": partial(
-                    group_table, "device", names[1], [(r.label, r.outcome.devices) for r in runs]
-                ),
-            }
-            | traffic_tables(
-                self.scenario, self.machines, [(r.label, r.outcome.traffic) for r in runs]
-            ),
-            "topology": self.scenario.topology,
-            "log": pl.concat(logs) if len(runs[0].outcome.log) else None,
-        }
 
     def _note_missed_target(self, runs: Sequence[Run]) -> None:
         for label in dict.fromkeys(run.label for run in runs if run.policy == ADAPTIVE.name):
@@ -341,27 +288,6 @@ class PlacementStudy(Study):
         if self._reward:
             learner.observation.own_reward = binding.callback(REWARD_PLACEMENT, self._reward)
         return Curve(learner, self.settings.learning.gamma)
-
-
-def missed_target(
-    target: Target | None, label: str, seeds: Sequence[Mapping[str, float]]
-) -> list[str]:
-    """A note, if `adaptive` ended well above its target."""
-    if target is None:
-        return []
-    reached = float(np.mean([figures[target.key] for figures in seeds]))
-    return [
-        f"{label} cannot meet the target {target.key} of {number(target.seconds)} s here: it reached"
-        f" {number(reached)} s. Add or improve machines, or relax the target. It wakes no"
-        " machine ahead of need, so if they boot slowly, try `always_on` or a longer `idle_timeout`."
-    ] * (not reached <= 1.05 * target.seconds)
-
-
-def curve_table(runs: Iterable[Run]) -> pl.DataFrame:
-    rows = [
-        {"policy": run.label, "seed": run.seed, **point} for run in runs for point in run.points
-    ]
-    return pl.DataFrame(rows, {"policy": pl.String, "seed": pl.Int64, "tasks": pl.Int64, **_CURVE})
 
 
 def _noted(batches: Iterable[Batch], curve: Curve, run: Simulation, step: int) -> Iterator[Batch]:

@@ -78,7 +78,12 @@ class Box:
             times = {"load": load, "prompt_eval": reading, "eval": tokens * self.token}
             figures = {f"{name}_duration": round(x * 1e9) for name, x in times.items()}
             if given.get("stream", is_native):
-                return await self._stream(request, model, tokens, figures if is_native else None)
+                try:
+                    return await self._stream(
+                        request, model, tokens, figures if is_native else None
+                    )
+                except ConnectionResetError:  # its client has hung up
+                    return web.Response()
             await asyncio.sleep(tokens * self.token)
             text = "".join(f" {_WORDS[n % len(_WORDS)]}" for n in range(tokens))
             if is_native:

@@ -6,12 +6,13 @@ wake, takes its turn on the link and then for a slot, and runs. `Dispatcher` car
 
 from collections import deque
 from collections.abc import Iterable
-from enum import Enum, auto
 from typing import Any
 
 from fogline.errors import InputError, TaskLost, quote
 from fogline.live.placing.backlog import Backlog
 from fogline.live.placing.members import Job, Member, Stage, Verdict, Way
+from fogline.live.placing.orders import Order
+from fogline.live.placing.overdue import overdue
 from fogline.live.placing.placer import Placer
 from fogline.placement.estimates import measured_rate
 from fogline.placement.fleet import DROPPED, FINISHED, LOST
@@ -19,24 +20,8 @@ from fogline.scenario.serving import Serve
 
 _STRIKES = 3  # a server's errors in a row, after which it is passed over
 _MEASURABLE = 32_000  # bytes; the time of a smaller upload says nothing about its link
-_SLACK = 0.25  # seconds by which a prediction may be out before anything is done about it
 _GRACE = 1.5  # seconds for which a request waits for any machine that takes it to be up
 _RETRY = 30.0  # seconds for which a machine that erred or failed to wake is passed over
-
-
-class Order(Enum):
-    """Each comes in a tuple, with what its comment lists."""
-
-    WAKE = auto()  # member; answered by `woke` or `did_not_wake`
-    UPLOAD = auto()  # job, member; answered by `uploaded`, `broke` or `abandon`
-    RUN = auto()  # job, member; answered by `answered`, `erred`, `broke` or `abandon`
-    LOAD = auto()  # member, a model's key; answered by `loaded`
-    SURVEY = auto()  # member: ask soon what it has loaded
-    HALT = auto()  # job: end its attempt, of which nothing more may be told
-    RAISE = auto()  # job, the error for its caller
-    RECORD = auto()  # a finished job, its member, the time, its run time at speed 1
-    CHECK = auto()  # member, why: `fail` it unless it answers
-    PASS_OVER = auto()  # member, why, seconds after which to try it again or None
 
 
 class Dispatch:
@@ -328,28 +313,7 @@ class Dispatch:
         self.orders.append((Order.RAISE, job, error))
 
     def _move_overdue(self, now: float) -> None:
-        """Tasks that wait far longer than predicted are placed again, if a slot is free elsewhere."""
-        placed = [(job, job.member) for job in self.backlog.placed if job.member]
-        stalled = {
-            job: member
-            for job, member in placed
-            if job.stage is Stage.UPLOADING and now - job.upload_from > 2 * job.upload + _SLACK
-        }
-        blocked = set(stalled.values())
-        moved = [
-            (job, member)
-            for job, member in placed
-            if job.stage in (Stage.WAITING, Stage.UPLOADED)
-            and (
-                (member in blocked and job.stage is Stage.WAITING)
-                or now - job.starts_at > job.starts_at - job.placed_at + 2 * job.upload + _SLACK
-            )
-            and not (member.is_waking and now < member.waking_since + member.boot)
-            and any(
-                other is not member and len(other.jobs) < other.slots
-                for other in self.placer.takers(job.way, job.kind)
-            )
-        ]
+        stalled, moved = overdue(now, self.backlog.placed, self.placer)
         for job, _ in reversed(moved):
             self._take_back(now, job)
         for job, member in stalled.items():

@@ -8,9 +8,10 @@ from typing import Any
 from fogline.errors import TaskLost, quote
 from fogline.live import clock
 from fogline.live.background import Background
-from fogline.live.placing.dispatch import Dispatch, Order
+from fogline.live.placing.dispatch import Dispatch
 from fogline.live.placing.members import Job, MachineErred, MachineFailed, Member
 from fogline.live.placing.model_dispatch import ModelDispatch
+from fogline.live.placing.orders import Order
 from fogline.live.placing.placer import Placer
 from fogline.live.placing.power import Answers, Power
 from fogline.scenario.serving import Serve

@@ -11,10 +11,11 @@ from contextlib import suppress
 import aiohttp
 
 from fogline.live import clock
-from fogline.live.placing.dispatch import Dispatch, Order
+from fogline.live.placing.dispatch import Dispatch
 from fogline.live.placing.dispatcher import Dispatcher
 from fogline.live.placing.members import Member, Stage, Way
 from fogline.live.placing.model_dispatch import ModelDispatch
+from fogline.live.placing.orders import Order
 from fogline.live.servers.survey import Inventory, NoAnswer, Surveyor
 from fogline.scenario.serving import Serve
 

@@ -3,8 +3,9 @@
 Like `Dispatch`, it reads no clock and does no I/O.
 """
 
-from fogline.live.placing.dispatch import Dispatch, Order
+from fogline.live.placing.dispatch import Dispatch
 from fogline.live.placing.members import Job, Member, Stage
+from fogline.live.placing.orders import Order
 from fogline.live.placing.placer import Placer
 from fogline.live.servers.apis import Answer
 from fogline.live.servers.slots import Span

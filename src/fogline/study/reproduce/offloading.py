@@ -24,7 +24,8 @@ from fogline.scenario.loading import BUILT_IN, load_scenario
 from fogline.study.curves import pieces, settled_at
 from fogline.study.entrants import Entrant, entrants
 from fogline.study.jobs import Job, Runner
-from fogline.study.placement import PlacementStudy, Run, curve_table
+from fogline.study.placement import PlacementStudy
+from fogline.study.placement_runs import Run, curve_table
 from fogline.study.reproduce.claims import Claim, Reproduction
 from fogline.units import number
 

@@ -31,7 +31,7 @@ from fogline.study.base import announce
 from fogline.study.comparison import STUDIES, inert, open_studies, readings_of, seed_list
 from fogline.study.entrants import Named
 from fogline.study.jobs import Job, Runner
-from fogline.study.placement import missed_target
+from fogline.study.placement_runs import missed_target
 from fogline.study.sweep.cluster import run_on_cluster
 from fogline.study.sweep.journal import Journal
 from fogline.study.sweep.points import Files, Packer, Unit, new_unit, run_unit
