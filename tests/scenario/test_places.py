@@ -340,3 +340,9 @@ def test_a_cell_that_nobody_is_in_is_still_the_edge():
         "tasks": TASKS,
     }
     assert fogline.compare(scenario, "random", seeds=1).summary["ran_in_edge"][0] == 1
+
+
+def test_sumos_times_may_be_a_clocks():
+    Path("seconds.xml").write_text(FCD)
+    Path("clock.xml").write_text(FCD.replace('time="', 'time="00:00:0'))
+    assert places({"file": "clock.xml"}) == places({"file": "seconds.xml"})

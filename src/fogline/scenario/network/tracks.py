@@ -161,13 +161,16 @@ def _read_floating_cars(
     path: Path, may_be_degrees: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.int64], list[str], Positions]:
     rows, numbers, now = array("d"), dict[str, int](), "0"
+    seconds = 0.0
     try:
         for _, element in ElementTree.iterparse(io.BytesIO(plain_xml(path, MAX_BYTES)), ("start",)):
             if element.tag == "timestep":
-                now = element.attrib["time"]
+                now = element.attrib["time"]  # seconds, or [days:]hours:minutes:seconds
+                parts = zip(reversed(now.split(":")), (1, 60, 3600, 86400), strict=False)
+                seconds = sum(float(part) * unit for part, unit in parts)
             elif element.tag in ("vehicle", "person") and "x" in (given := element.attrib):
                 number = numbers.setdefault(given["id"], len(numbers))
-                rows.extend((float(now), number, float(given["x"]), float(given["y"])))
+                rows.extend((seconds, number, float(given["x"]), float(given["y"])))
             element.attrib.clear()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         if isinstance(error, InputError):
