@@ -218,6 +218,25 @@ def test_an_asset_is_fetched_once_for_each_machine_and_shares_the_links():
     assert log["load"].to_list() == pytest.approx([6, 5, 2, 2]) and figures["byte_hops"] == 4e6
 
 
+@pytest.mark.parametrize("sharing", ["fair", "queue"])
+def test_a_fetch_outlives_the_tasks_that_are_dropped_while_they_wait_for_it(sharing):
+    assets = [{"name": "x", "size": "2 MB", "from": "registry"}]
+    tasks = [(time, 0.1, 0, "b", 0) for time in (0, 0.5, 1.5, 3)]
+    scenario = small(
+        [link("registry", "b")], ["b"], tasks, assets=assets, network={"sharing": sharing}
+    )
+    scenario["tasks"] |= {"asset": "x", "deadline": 1}
+    scenario["placement"] = {"on_deadline": "drop"}
+    assert finishes(scenario) == pytest.approx([None, None, 2.1, 3.1])
+
+
+@pytest.mark.parametrize("sharing", ["fair", "queue"])
+def test_what_a_dropped_task_had_sent_still_counts(sharing):
+    scenario = small([link("a", "b")], ["b"], [(0, 1, 9e6, "a", 0)], network={"sharing": sharing})
+    scenario["tasks"]["deadline"], scenario["placement"] = 2, {"on_deadline": "drop"}
+    assert run(scenario)[1]["byte_hops"] == pytest.approx(2e6)
+
+
 def moving(rows, tasks, handover="forward", machines=("a",), **sections):
     Path("moves.csv").write_text(
         "time,device,at\n" + "".join(f"{time},car,{at}\n" for time, at in rows)
@@ -244,6 +263,27 @@ def test_an_answer_follows_its_device_or_is_lost():
     assert (figures["lost_at_handover"], figures["lost_out_of_range"]) == pytest.approx(
         (1 / 2, 1 / 6)
     )
+
+
+@pytest.mark.parametrize("sharing", ["fair", "queue"])
+def test_tasks_that_waited_out_of_range_keep_their_order(sharing):
+    tasks = [(time, 1, 1000, 0) for time in range(1, 8)]
+    scenario = moving(
+        [(0, ""), (20, "a")], [(0, 1, 1000, 0), *tasks], machines="b", network={"sharing": sharing}
+    )
+    assert (found := finishes(scenario)) == sorted(found) and found[0] > 21
+
+
+def test_a_following_service_is_not_fetched_from_a_machine_that_is_down():
+    Path("down.csv").write_text("machine,start,end\na,5,100\n")
+    assets, outages = (
+        [{"name": "x", "size": "2 MB", "follows": True}],
+        {"file": "down.csv", "detection": 0},
+    )
+    tasks = [(0, 1, 0, 0), (10, 1, 0, 0)]
+    scenario = moving([(0, "a"), (9, "b")], tasks, machines="ab", assets=assets, outages=outages)
+    scenario["tasks"]["asset"] = "x"
+    assert finishes(scenario, "nearest") == pytest.approx([1, 11])
 
 
 def test_a_service_that_follows_its_user_is_fetched_from_where_it_was():

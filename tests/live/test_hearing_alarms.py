@@ -8,8 +8,10 @@ import sqlite3
 import ssl
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -58,9 +60,24 @@ def is_closed(connection):
 
 @pytest.fixture
 def silent_machine():
-    """It accepts connections, and never answers."""
-    with socket.create_server(("127.0.0.1", 0), backlog=2000) as listener:
-        yield {"slots": 1, "url": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+    """It passes its health checks, and never answers a task."""
+    ended = threading.Event()
+
+    class Machine(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/":
+                ended.wait()
+            self.send_response(200 if self.path == "/health" else 404)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Machine) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        yield {"slots": 1, "url": f"http://127.0.0.1:{server.server_port}", "health": "/health"}
+        ended.set()
+        server.shutdown()
 
 
 def test_clients_that_send_nothing_or_half_a_request_keep_no_alarm_out(serve, crowd):

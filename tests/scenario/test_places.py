@@ -173,7 +173,7 @@ def test_a_graph_from_python_a_tree_and_a_grid():
         ),
         (
             {"links": [{"between": ["a", "b"]}, {"between": ["b", "a"]}]},
-            r"links\[1\].between: are joined",
+            r"links\[1\].between: .b. and .a. are joined",
         ),
         ({"links": [{"between": ["a", "b"], "price": "0.09/h"}]}, r"links\[0\].price"),
         (
@@ -242,7 +242,7 @@ def test_sumos_vehicles_send_only_while_they_are_there():
     movement = {"file": "fcd.xml.gz", "range": 100}
     assert places(movement) == {
         "v0": [(0, "absent"), (1, "cell-1-1"), (2, "cell-1-2"), (3, "absent")],
-        "v1": [(0, "absent"), (2, "cell-1-2"), (3, "out")],
+        "v1": [(0, "absent"), (2, "cell-1-2"), (3, "out"), (4, "absent")],
     }
     scenario = EVERYWHERE | {
         "network": ROW,
@@ -346,3 +346,47 @@ def test_sumos_times_may_be_a_clocks():
     Path("seconds.xml").write_text(FCD)
     Path("clock.xml").write_text(FCD.replace('time="', 'time="00:00:0'))
     assert places({"file": "clock.xml"}) == places({"file": "seconds.xml"})
+
+
+def test_a_file_may_begin_late_and_its_vehicles_may_be_away_for_a_while():
+    back = '<timestep time="4.00"><vehicle id="v0" x="0" y="0"/></timestep></fcd-export>'
+    Path("fcd.xml").write_text(FCD.replace("</fcd-export>", back).replace('time="', 'time="2520'))
+    assert places({"file": "fcd.xml"})["v0"] == [
+        *((0, "cell-1-1"), (1, "cell-1-2"), (2, "absent"), (3, "cell-1-1"), (4, "absent")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "words"),
+    [
+        ({"network": {"tree": [{"name": "a"}, {"name": "A"}]}}, r"tree\[1\].name: .A. is taken"),
+        (
+            {"network": {"tree": [{"name": "a", "latency": 1}]}},
+            r"tree\[0\].latency: is for the links up",
+        ),
+        (
+            {"network": ROW, "devices": [{"name": "car", "sends": 1}]}
+            | {"movement": {"model": "nomads", "devices": "cra"}},
+            "movement.devices: .cra. is no device",
+        ),
+        (
+            {"network": ROW, "devices": [{"name": "car", "sends": 1, "rate": "1 Mbit/s"}]}
+            | {"movement": {"model": "nomads"}},
+            ".car. has a `rate`",
+        ),
+    ],
+)
+def test_a_mistake_is_blamed_on_its_own_key(scenario, words):
+    with pytest.raises(InputError, match=words):
+        load_scenario(EVERYWHERE | scenario)
+
+
+def test_a_link_is_set_by_its_usual_name():
+    scenario = EVERYWHERE | {"links": [{"between": ["a", "b"]}]}
+    assert load_scenario(scenario, {"links.a-b.latency": 2}).topology.latency.tolist() == [2, 2]
+
+
+def test_a_lone_machine_that_is_far_away_is_the_cloud():
+    tree = [{"name": "top"}, {"name": "core"}, {"name": "cell", "count": 2}]
+    scenario = {"network": {"tree": tree}, "machines": [{"at": "top"}], "tasks": TASKS}
+    assert fogline.compare(scenario, "random", seeds=1).summary["ran_in_cloud"][0] == 1

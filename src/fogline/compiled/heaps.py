@@ -1,7 +1,7 @@
 """Pairing heaps, from which any item can leave.
 
-An item is a row of some table with the fields `ends_at`, by which it is ordered, `child`, `next` (its
-sibling) and `previous` (its other sibling or, for a first child, its parent). A new one has no child.
+An item is a row of some table with the fields `ends_at` and `order`, by which it is ordered, `child`, `next`
+(its sibling) and `previous` (its other sibling or, for a first child, its parent). A new one has no child.
 """
 
 from typing import Any
@@ -15,7 +15,9 @@ def meld(items: Any, one: int, other: int) -> int:
     """Join two heaps, and give the root."""
     if one == NONE or other == NONE:
         return max(one, other)
-    root = pick(items[other].ends_at < items[one].ends_at, other, one)
+    first, second = items[one], items[other]
+    wins_tie = (second.ends_at == first.ends_at) & (second.order < first.order)
+    root = pick((second.ends_at < first.ends_at) | wins_tie, other, one)
     child, sibling = one + other - root, items[root].child
     items[pick(sibling == NONE, child, sibling)].previous = child
     items[child].next, items[child].previous, items[root].child = sibling, root, child

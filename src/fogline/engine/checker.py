@@ -44,7 +44,7 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
         if (state := models.get(rank)) is None:
             return []
         if rank in (TIMERS, DEADLINES):
-            return _subjects(state.agenda)
+            return sorted(_heap(state.timers, state.root))
         if rank == MACHINE_LINKS and JOURNEYS in models:
             return np.flatnonzero(state.transfers["phase"]).tolist()
         if rank == SHARING:
@@ -56,8 +56,9 @@ def _rules(world: World, options: Options, models: dict[int, Any]) -> Iterator[t
     def on_each(tickets: list[int]) -> Any:
         return np.bincount(where[tickets], minlength=len(processors))
 
-    alive, seated = np.flatnonzero(stage != handing.ENDED), at(handing.UPLOADING, handing.RUNNING)
-    placed = at(*range(handing.IN_TRANSFER, handing.STRANDED + 1))
+    alive = np.flatnonzero((stage != handing.ENDED) & (stage != handing.FETCHING))
+    seated = at(handing.UPLOADING, handing.RUNNING)
+    placed = at(*{*range(handing.IN_TRANSFER, handing.STRANDED + 1)} - {handing.FETCHING})
     counted = sum(
         int(np.asarray(world.tally.kinds)[how].sum())
         for how in ("finished", "dropped", "rejected", "lost")

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fogline.compiled.agenda import new_agenda, with_room
 from fogline.compiled.structs import Ints, Row, Rows, Small, Struct, grown, rows, struct_at
 from fogline.models import links, outages, timers
 from fogline.models.base import Claims, models_of
@@ -45,7 +44,7 @@ def new_journeys(truth: Truth, fleet: Fleet, claims: Claims) -> Journeys:
     hidden, plan, places = truth.places, truth.site.network, struct_at(fleet.places)
     assert hidden is not None and plan is not None and isinstance(places, Places)
     routes, steps = places.routes, hidden.link_steps + 2 * truth.link_steps
-    waits, (drift, profiles) = timers.Timers(claims=claims, agenda=new_agenda(0)), new_drift(steps)
+    waits, (drift, profiles) = timers.new_timers(claims), new_drift(steps)
     events = rows(OutageEvent, 0) if hidden.outages is None else hidden.outages
     used: dict[int, tuple[Any, Any, float]] = {WAITS: (timers.HOOK, waits, np.inf)}
     if plan.is_fair:
@@ -91,6 +90,6 @@ def make_room_for(journeys: Journeys, tickets: int) -> None:
         grown(journeys.trips, tickets),
         grown(network.transfers, tickets),
     )
-    journeys.waits.agenda = with_room(journeys.waits.agenda, tickets)
+    timers.make_room(journeys.waits, tickets)
     if isinstance(carrier, Flows):
         make_room(carrier, tickets)

@@ -4,9 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from fogline.compiled.agenda import new_agenda, with_room
 from fogline.compiled.functions import Hook
-from fogline.compiled.structs import Flags, Floats, Ints, Row, Rows, Small, Struct, grown, rows
+from fogline.compiled.structs import (
+    Flags,
+    Floats,
+    Ints,
+    Row,
+    Rows,
+    Small,
+    Struct,
+    Tiny,
+    grown,
+    rows,
+)
 from fogline.engine.journeys import make_room_for, new_journeys
 from fogline.engine.tally import Tally
 from fogline.models import links, network, outages, sharing, timers, uplinks
@@ -25,6 +35,7 @@ from fogline.scenario.workload import Batch
 SHARING, TIMERS, MACHINE_LINKS, OUTAGES, DEVICE_LINKS, UPLINKS, DEADLINES = range(7)
 # A network takes the rank of the machines' links, which it includes.
 MEMORY, JOURNEYS = -1, -2  # among the states of the models in use. They never fire, so have no rank
+TASK, FETCH = range(2)  # what holds a ticket. A fetch carries an asset, and outlives any one task
 ASK = -1  # in place of the address of a policy's function: the loop returns, and its driver answers
 
 
@@ -44,7 +55,9 @@ class Progress(Row):
     processor: Small  # its machine's number or, past those, its device's
     event: Small  # its slot's
     device: Small  # its source's row in the city, or NONE
+    role: Tiny
     is_cold: bool  # it began a load
+    has_deadline: bool  # whose timer runs
 
 
 class Host(Row):
@@ -104,6 +117,7 @@ class Options(Struct):
     listener: int = 0  # (fleet, task, delay, the policy's state), at each task's end
     asked: int = NONE  # the ticket of the task that the driver has to decide
     answer: int = NONE
+    fetches: int = 0  # the tickets that they hold, which the core does not count as open
     retries: int = 0  # unplaced tasks that are yet to be tried again at this instant
     steps: int = -1  # after so many more the loop returns, for a check; never if negative
 
@@ -157,7 +171,7 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
     elif not truth.plans_uploads:
         used[MACHINE_LINKS] = links.HOOK, world.links, np.inf
     if has_links or site.rooms or journeys or (site.reserved and not truth.plans_uploads):
-        used[TIMERS] = timers.HOOK, timers.Timers(claims=claims, agenda=new_agenda(0)), np.inf
+        used[TIMERS] = timers.HOOK, timers.new_timers(claims), np.inf
     if site.rooms and site.rooms.is_shared.any():
         used[SHARING] = (
             sharing.HOOK,
@@ -165,7 +179,7 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
             np.inf,
         )
     if site.drops:
-        used[DEADLINES] = timers.HOOK, timers.Timers(claims=deadlines, agenda=new_agenda(0)), np.inf
+        used[DEADLINES] = timers.HOOK, timers.new_timers(deadlines), np.inf
     if truth.outages is not None and len(truth.outages):
         used[OUTAGES] = outages.HOOK, outages.Outages(events=truth.outages), truth.outages[0].time
     if senders and has_links:  # each device's link up, and then each one's down
@@ -207,14 +221,15 @@ def feed(world: World, options: Options | None, states: dict[int, Any], batch: B
     """Hand the world its next batch of tasks, and make room for them. Compiled code cannot."""
     world.arrival, world.kind, world.size, world.runtime = batch[:4]
     world.before = world.born
-    make_room(world.fleet, len(batch.arrival))
+    tickets = len(batch.arrival)
+    if options and JOURNEYS in states and len(states[JOURNEYS].places.fetches):
+        tickets = 2 * tickets + world.fleet.open + options.fetches
+    make_room(world.fleet, tickets)
     if len(world.progress) < (room := len(world.fleet.tickets)):
         world.progress = grown(world.progress, room)
         world.claims.rows = grown(world.claims.rows, room)
         for state in (states[rank] for rank in (TIMERS, DEADLINES) if rank in states):
-            state.agenda = with_room(state.agenda, room)
-            if len(state.claims.rows) < room:
-                state.claims.rows = grown(state.claims.rows, room)
+            timers.make_room(state, room)
         if MEMORY in states:
             states[MEMORY].needs = grown(states[MEMORY].needs, room)
         if JOURNEYS in states:

@@ -40,7 +40,7 @@ class Claim(Row):
     order: int  # the task's number, which settles ties
     resource: Small  # the link, device or processor, or the end of a route
     origin: Small  # and its beginning
-    event: Small  # in the model's agenda
+    event: Small  # in the model's agenda, if that needs one
     next: Small
     previous: Small
     slots: Small

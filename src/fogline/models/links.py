@@ -9,7 +9,7 @@ from fogline.compiled.functions import Hook, helper, routine
 from fogline.compiled.queues import EMPTY, NONE, push, remove
 from fogline.compiled.structs import Floats, Row, Rows, Small, Struct, rows
 from fogline.models.base import CANCEL, FIRE, FORESEE, START, Claims, Model
-from fogline.scenario.drift import Drift, new_drift, rate_at, seconds_for
+from fogline.scenario.drift import Drift, amount_between, new_drift, rate_at, seconds_for
 from fogline.scenario.steps import Steps
 
 
@@ -62,6 +62,7 @@ def crossing(links: Links, link: int, start: float, bits: float) -> float:
 
 
 def _handle(model: Model, links: Links, what: int, now: float, ticket: int) -> int:
+    """CANCEL leaves the bits that are unsent in the claim."""
     claims = links.claims.rows
     number = next_event(links.agenda) if what == FIRE else claims[ticket].resource
     link = links.links[number]
@@ -80,6 +81,9 @@ def _handle(model: Model, links: Links, what: int, now: float, ticket: int) -> i
     elif what == CANCEL and ticket != link.carrying:
         _take_out(links, link, ticket)
     else:
+        if what == CANCEL:
+            sent = amount_between(links.drift, link.profile, link.rate, link.since, now)
+            claims[ticket].amount -= min(sent, claims[ticket].amount)
         ticket, link.carrying = link.carrying, NONE
         link.busy += (now - link.since) * (ticket != NONE)
     if link.carrying == NONE:

@@ -167,6 +167,8 @@ def _stop(network: Network, now: float, ticket: int) -> None:
         transfer.bits = network.claims.rows[ticket].amount
     elif transfer.phase == CARRIED:
         _count(network, transfer, -1)
+        sent = transfer.bits - network.claims.rows[ticket].amount
+        network.routes.ways[transfer.way].carried += sent
         transfer.origin, transfer.hop = network.routes.ways[transfer.way].tail, 0
     transfer.phase = IDLE
 

@@ -20,6 +20,7 @@ from fogline.scenario.steps import Steps
 
 class Share(Row):
     ends_at: float  # its machine's `done`
+    order: int
     child: Small
     next: Small
     previous: Small
@@ -72,6 +73,7 @@ def _handle(model: Model, sharing: Sharing, what: int, now: float, ticket: int) 
             NONE,
             claims[ticket].slots,
         )
+        share.order = claims[ticket].order
         own.root, own.asked = meld(shares, own.root, ticket), own.asked + share.slots
     else:
         ticket = own.root if what == FIRE else ticket

@@ -30,7 +30,7 @@ class Fetched(Row):
 
 
 class Fetch(Row):
-    """Its queue has the tasks that wait while `carrier` fetches."""
+    """Its queue has the tasks that wait for the transfer whose ticket is `carrier`."""
 
     regret: float  # the seconds that tasks have lost for want of it
     holder: Small  # the machine that has it, or NONE

@@ -77,6 +77,11 @@ def _with_whereabouts(scenario: Scenario, workload: Workload, log: TrackLog | No
             or bool(workload.trace and (device is None or device.min() < 0))
         )
     )
+    if has_no_source and device is not None and device.max() >= 0:
+        raise InputError(
+            f"{workload.tasks.file}: task {int(device.argmin()):,} (from 0, in the order of arrival) has"
+            " no device. In a network each is born on one. Fill it in, or give some devices `sends`."
+        )
     if sources is None or has_no_source:
         raise InputError(
             f"{scenario.name}: in a network each task is born on a device. Give some devices `sends`."
@@ -86,12 +91,21 @@ def _with_whereabouts(scenario: Scenario, workload: Workload, log: TrackLog | No
         are_senders = np.isin(np.arange(len(are_senders)), device) | (
             are_senders & (device.min() < 0)
         )
-    zero = workload.zero_of(log.origin + log.tracks.time.min()) if log else 0.0
+    zero = log.origin + log.tracks.time.min() if log else 0.0
+    starts_late = log and zero > np.ptp(log.tracks.time) and not all(e.at for e in scenario.devices)
+    if workload.trace or not starts_late:
+        zero = workload.zero_of(zero)
     found = find_whereabouts(scenario, sources.city, are_senders, log, zero, workload.tasks.speedup)
+    sources, notes = replace(sources, whereabouts=found), scenario.topology.notes
+    if sources.may_be_absent and "count" in workload.tasks.model_fields_set:
+        notes = [
+            *notes,
+            "Devices that have yet to appear, or have left, make none of `tasks.count`.",
+        ]
     return replace(
         workload,
-        sources=replace(sources, whereabouts=found),
-        notes=workload.notes + scenario.topology.notes + (log.notes if log else []),
+        sources=sources,
+        notes=workload.notes + notes + (log.notes if log else []),
         readings=workload.readings + scenario.topology.readings + ([log.reading] if log else []),
     )
 

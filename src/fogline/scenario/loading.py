@@ -163,13 +163,19 @@ def _places(holder: Any, step: str, key: str) -> list[Any]:
         return [step]
     if not isinstance(holder, list):
         raise InputError(f"cannot set {quote(key)}: {quote(holder)} has no key {quote(step)}.")
-    names = [str(entry.get("name", "")) if isinstance(entry, dict) else "" for entry in holder]
+    names = [_name_of(entry) if isinstance(entry, dict) else "" for entry in holder]
     places = [n for n, name in enumerate(names) if step in ("*", str(n))]
     if places := places or [n for n, name in enumerate(names) if name == step]:
         return places
     choices = [name or str(number) for number, name in enumerate(names)]
     hint = suggest(step, [*choices, "*"])
     raise InputError(f"cannot set {quote(key)}: the list has no entry {quote(step)}. {hint}")
+
+
+def _name_of(entry: dict[str, Any]) -> str:
+    """A link that has none goes by its ends."""
+    ends = entry.get("between")
+    return str(entry.get("name", "-".join(map(str, ends)) if isinstance(ends, list) else ""))
 
 
 def explain(problem: ErrorDetails) -> str:

@@ -18,7 +18,7 @@ from fogline.scenario.lending import (
     Lending,
 )
 from fogline.scenario.network.schema import MAX_LINKS, Link, Movement, Network
-from fogline.scenario.network.siting import cells_of, sited_devices, sited_machines
+from fogline.scenario.network.siting import cells_of, check_movers, sited_devices, sited_machines
 from fogline.scenario.network.topology import Topology, build_topology
 from fogline.scenario.network.walks import check_walks
 from fogline.scenario.placement import (
@@ -163,6 +163,8 @@ class Scenario(Section):
         ]
         for number, each in enumerate(self.assets):
             used += topology.find(f"assets[{number}].from", each.origin)[:1] if each.origin else []
+        if movement and not is_live:
+            check_movers(movement, self.devices)
         self._cells = cells_of(topology, movement, self.devices)
         if movement:
             check_walks(movement, topology, self._cells)

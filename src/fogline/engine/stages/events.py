@@ -85,7 +85,7 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
 def _drop(world: World, options: Options, ticket: int) -> None:
     """A task's deadline has come."""
     fleet, progress = world.fleet, world.progress[ticket]
-    options.deadlines.rows[ticket].event = NONE
+    progress.has_deadline = False
     _withdraw(world, options, ticket)
     if progress.stage == BEING_PLACED:
         remove_unplaced(fleet, ticket)
@@ -105,7 +105,7 @@ def _withdraw(world: World, options: Options, ticket: int) -> None:
         slots.stop_waiting(world.slots, progress.processor, ticket)
     elif model_of(progress.stage) != NONE:
         tell(options, model_of(progress.stage), CANCEL, world.fleet.now, ticket)
-    if progress.stage == FETCHING or progress.stage == AWAITING_FETCH:
+    if progress.stage == AWAITING_FETCH:
         tell_network(world, options, WITHDRAW, ticket)
 
 

@@ -97,6 +97,7 @@ def _run_in_room(world: World, options: Options, ticket: int) -> None:
             progress.runtime * progress.stretch,
             task.slots,
         )
+        claim.order = task.number
         tell(options, SHARING, START, fleet.now, ticket)
     else:
         progress.event = slots.acquire(world.slots, task.machine, ticket, False)

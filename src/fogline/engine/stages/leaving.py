@@ -99,7 +99,8 @@ def _end(world: World, options: Options | None, ticket: int, now: float, outcome
     if options is not None:
         finish, task.outcome = now + task.reply if outcome == FINISHED else now, outcome
         tally.last_end = max(tally.last_end, finish)
-        if fleet.drops and task.deadline < np.inf and options.deadlines.rows[ticket].event != NONE:
+        if progress.has_deadline:
+            progress.has_deadline = False
             tell(options, DEADLINES, CANCEL, now, ticket)
         if options.listener:
             call(options.listener, (fleet, task, finish - task.arrival, world.policy.state))

@@ -13,6 +13,7 @@ from fogline.engine.handing import (
     ARRIVE,
     AWAITING_FETCH,
     BORN,
+    ENDED,
     FETCHING,
     FORESEE_ROUTES,
     IN_TRANSFER,
@@ -29,10 +30,10 @@ from fogline.engine.handing import (
 )
 from fogline.engine.journeys import Journeys
 from fogline.engine.stages.leaving import end_later
-from fogline.engine.world import MACHINE_LINKS, Options, World
+from fogline.engine.world import FETCH, MACHINE_LINKS, Options, World
 from fogline.models.base import FORESEE, START
 from fogline.models.movement import Traveller, move_on
-from fogline.placement import transit
+from fogline.placement import core, transit
 from fogline.placement.fleet import LOST, NONE
 from fogline.placement.forecast import NEVER, reply_time
 from fogline.placement.handovers import note_move
@@ -146,47 +147,63 @@ def _answer(world: World, options: Options, journeys: Journeys, ticket: int) -> 
 
 @routine
 def _fetch(world: World, options: Options, journeys: Journeys, ticket: int, what: int) -> int:
-    """One task fetches an asset, and others that need it wait. If it leaves, the next begins again."""
+    """Tasks that need an asset wait for one fetch, which goes on even if they all leave."""
     progress, task = world.progress[ticket], world.fleet.tickets[ticket]
     fetch = transit.fetch_of(journeys.places, task.asset, progress.processor, progress.device)
-    if progress.stage == AWAITING_FETCH:
+    if what == WITHDRAW:
         remove(journeys.trips, fetch, ticket)
         return 1
     if progress.stage == FETCHING:
         fetch.carrier = fetch.target = NONE
-        if what == ARRIVE:
+        if not world.hosts[progress.processor].is_down:
             fetch.holder, fetch.regret = progress.processor, 0.0
-            _let_on(world, options, journeys, ticket)
+        progress.stage, options.fetches = ENDED, options.fetches - 1
+        world.fleet.open += 1
+        core.retire(world.fleet, ticket)
     elif fetch.holder == progress.processor and fetch.carrier == NONE:
         return 0
     else:
         progress.stage, journeys.trips[ticket].waits_from = AWAITING_FETCH, world.fleet.now
         push(journeys.trips, fetch, ticket, False)
-    _serve_waiters(world, options, journeys, fetch)
+    while fetch.carrier == NONE and fetch.head != NONE:
+        first = widened(fetch.head)
+        if fetch.holder == world.progress[first].processor:
+            remove(journeys.trips, fetch, first)
+            _let_on(world, options, journeys, first)
+        else:
+            _begin_fetch(world, options, journeys, fetch, first)
     return 1
 
 
 @helper
-def _serve_waiters(world: World, options: Options, journeys: Journeys, fetch: Fetch) -> None:
-    places = journeys.places
-    while fetch.carrier == NONE and fetch.head != NONE:
-        ticket = widened(fetch.head)
-        progress, asset = world.progress[ticket], world.fleet.tickets[ticket].asset
-        remove(journeys.trips, fetch, ticket)
-        if fetch.holder == progress.processor:
-            _let_on(world, options, journeys, ticket)
-        else:
-            origin = transit.origin_of(places, asset, fetch, journeys.trips[ticket].source)
-            fetch.carrier, fetch.target, progress.stage = ticket, progress.processor, FETCHING
-            ends = origin, places.routes.locations + progress.processor
-            _cross(world, options, ticket, ends, places.fetched[asset].bits, world.fleet.now)
+def _begin_fetch(
+    world: World, options: Options, journeys: Journeys, fetch: Fetch, waiter: int
+) -> None:
+    """A copy on a machine that is down is out of reach, so a new one comes from the origin."""
+    fleet, places, task, asker = (
+        world.fleet,
+        journeys.places,
+        world.fleet.tickets[waiter],
+        world.progress[waiter],
+    )
+    if fetch.holder != NONE and world.hosts[fetch.holder].is_down:
+        fetch.holder = NONE
+    ticket = core.open_ticket(fleet, task.number, fleet.now, widened(task.kind), 0.0)
+    fleet.open, options.fetches = fleet.open - 1, options.fetches + 1
+    own, progress = fleet.tickets[ticket], world.progress[ticket]
+    own.asset, own.is_urgent, asker.is_cold = task.asset, task.is_urgent, True
+    progress.role, progress.stage = FETCH, FETCHING
+    progress.processor, progress.device = asker.processor, asker.device
+    fetch.carrier, fetch.target = ticket, asker.processor
+    origin = transit.origin_of(places, task.asset, fetch, journeys.trips[waiter].source)
+    ends = origin, places.routes.locations + asker.processor
+    _cross(world, options, ticket, ends, places.fetched[task.asset].bits, fleet.now)
 
 
 @helper
 def _let_on(world: World, options: Options, journeys: Journeys, ticket: int) -> None:
     """Its asset is on its machine. Its wait for that counts as a part of its load."""
     progress = world.progress[ticket]
-    progress.is_cold |= progress.stage == FETCHING
     progress.stage, progress.load = (
         IN_TRANSFER,
         progress.load + world.fleet.now - journeys.trips[ticket].waits_from,

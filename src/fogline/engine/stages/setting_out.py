@@ -26,7 +26,7 @@ from fogline.engine.handing import (
     tell_rooms,
 )
 from fogline.engine.stages.running import queue
-from fogline.engine.world import ASK, DEADLINES, Options, World
+from fogline.engine.world import ASK, DEADLINES, TASK, Options, World
 from fogline.models import links
 from fogline.models.base import START
 from fogline.placement import core, sides
@@ -56,9 +56,10 @@ def be_born(world: World, options: Options | None) -> int:
         progress.device = options.device[index] if len(options.devices) else NONE
         task.device = NONE if progress.device == NONE else options.devices[progress.device].number
         progress.load, progress.stretch, progress.is_cold, task.reply = 0.0, 1.0, False, 0.0
+        progress.role = TASK
         tell_rooms(world, options, BORN_WITH, ticket)
         if fleet.drops and task.deadline < np.inf:
-            options.deadlines.rows[ticket].not_before = task.deadline
+            options.deadlines.rows[ticket].not_before, progress.has_deadline = task.deadline, True
             tell(options, DEADLINES, START, now, ticket)
         if progress.device != NONE:
             fleet.now = now

@@ -108,6 +108,7 @@ class Placing:
                     if member.entry.sleep and not member.url:
                         dispatcher.background.start(dispatcher.power.notice_if_awake(member))
                 await asyncio.gather(*(self.health.meet(m) for m in members.values() if m.url))
+                self.save()
                 yield
             finally:
                 self.save()

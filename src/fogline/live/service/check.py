@@ -20,7 +20,7 @@ from fogline.live.placing.membership import members_of
 from fogline.live.placing.runtime import new_session
 from fogline.live.servers.apis import model_key
 from fogline.live.servers.survey import Inventory, NoAnswer, Surveyor
-from fogline.live.service.parts import Options, prepare
+from fogline.live.service.parts import NO_NETWORK, Options, prepare
 from fogline.live.state import State
 from fogline.scenario.inputs import read_inputs
 from fogline.scenario.outages import load_failures
@@ -42,7 +42,7 @@ async def check(options: Options) -> list[Finding]:
     functions, policies = prepare(options, scenario)
     found = [Finding(scenario.name, "is a valid scenario")]
     found += [Finding(f"The function for {quote(kind)}", "loads") for kind in functions]
-    found += _files(scenario)
+    found += [Finding(scenario.name, NO_NETWORK)] * bool(scenario.topology) + _files(scenario)
     async with new_session(False) as http:
         members = members_of(scenario, options.keys)
         found += [each for member in members for each in _commands(member)]

@@ -1,5 +1,6 @@
 """Starting the halves that a scenario has, and joining them."""
 
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
@@ -24,6 +25,7 @@ from fogline.study.entrants import Entrant, Named, entrants
 from fogline.study.jobs import say_compiling
 from fogline.tables.table import label_key
 
+NO_NETWORK = "has a network, which only the simulator uses. Live, each machine's link is measured"
 _NEED_RESTART = ("placement", "tasks", "serve", "mqtt")
 
 
@@ -135,6 +137,8 @@ async def running(options: Options, port: int, connections: int) -> AsyncIterato
     with noting_inputs(replaced_in(None if options.dry_run else options.state)):
         scenario = options.load()
     functions, policies = prepare(options, scenario)
+    if scenario.topology:
+        logging.getLogger("fogline").info(f"{scenario.name} {NO_NETWORK}.")
     uses_dask = bool(functions or scenario.serve.scheduler)
     async with AsyncExitStack() as stack:
         state = stack.enter_context(closing(State(None if options.dry_run else options.state)))

@@ -46,6 +46,7 @@ def _start(flows: Flows, now: float, ticket: int) -> None:
     stream = flows.streams[number]
     count_up(stream, now)
     flow.stream, flow.ends_at, flow.child = number, stream.done + claim.amount, NONE
+    flow.order = flows.begun = flows.begun + 1
     stream.root, stream.count = meld(flows.flows, stream.root, ticket), stream.count + 1
     hop, alone, shared = stream.hop, np.inf, np.inf  # the rates to spare, on each sort of way
     while hop != NONE:

@@ -25,6 +25,7 @@ _HOPS_EACH, _MOST_HOPS = 64, 20_000_000  # kept for a stream, in the mean, and f
 
 class Flow(Row):
     ends_at: float  # its stream's `done`
+    order: int  # of its beginning
     stream: Small
     child: Small
     next: Small
@@ -76,6 +77,7 @@ class Flows(Struct):
     hops: Rows[Hop]
     pipes: Rows[Pipe]
     buckets: Ints
+    begun: int = 0
     spare_hop: int = NONE
     hops_issued: int = 0
     is_past_limit: bool = False  # it ran out of hops, so the run means nothing

@@ -77,4 +77,4 @@ class Draft:
 
 
 def is_pattern(words: str) -> bool:
-    return "*" in words or "?" in words
+    return any(mark in words for mark in "*?[")

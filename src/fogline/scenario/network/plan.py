@@ -34,8 +34,12 @@ class NetworkPlan:
 
 
 def tiers_of(hops: NDArray[np.int64], stated: list[str | None]) -> NDArray[np.int64]:
-    """By each machine's fewest hops from any device: the nearest are the edge, the farthest the cloud."""
-    found = np.where(hops == hops.min(), 0, np.where(hops == hops.max(), 2, 1))
+    """By each machine's fewest hops from any device: the nearest are the edge, the farthest the cloud.
+
+    If all are equally far, they are the edge only within a hop.
+    """
+    is_edge = (hops == hops.min()) & (hops.min() < max(hops.max(), 2))
+    found = np.where(is_edge, 0, np.where(hops == hops.max(), 2, 1))
     if "cloud" in stated:
         found = np.minimum(found, 1)
     return np.array(

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fogline.errors import quote, suggest
 from fogline.scenario.fields import KeyProblem
 from fogline.scenario.lending import MAX_DEVICES, Devices
 from fogline.scenario.network.schema import Movement
@@ -79,10 +80,32 @@ def cells_of(
 
 def moves(movement: Movement | None, entry: Devices, name: str) -> bool:
     """A device with a `rate` belongs to its fragment, and stays."""
-    patterns = map(label_key, movement.devices if movement and not entry.has_uplink else ())
-    return any(
-        fnmatchcase(label_key(name), each) or each == label_key(entry.name) for each in patterns
-    )
+    patterns = movement.devices if movement and not entry.has_uplink else ()
+    return any(_is_named(each, entry, name) for each in patterns)
+
+
+def _is_named(words: str, entry: Devices, name: str) -> bool:
+    key = label_key(words)
+    return fnmatchcase(label_key(name), key) or key == label_key(entry.name)
+
+
+def check_movers(movement: Movement, entries: Sequence[Devices]) -> None:
+    """Each name or pattern must stand for some device that can move. A file may add to the names."""
+    if any(entry.match for entry in entries):
+        return
+    for words in movement.devices:
+        fitting = [
+            entry for entry in entries if any(_is_named(words, entry, name) for name in entry.names)
+        ]
+        if not fitting:
+            hint = suggest(words, [entry.name for entry in entries])
+            raise KeyProblem("movement.devices", f"{quote(words)} is no device. {hint}")
+        if all(entry.has_uplink for entry in fitting):
+            raise KeyProblem(
+                "movement.devices",
+                f"{quote(fitting[0].name)} has a `rate`, so it stays in its fragment. For a link of"
+                " its own, give it a `bandwidth`.",
+            )
 
 
 def _spread(topology: Topology, key: str, entries: Sequence[_E], most: int) -> list[_E]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fogline.errors import InputError, listed, quote, suggest
 from fogline.scenario.distributions import Distribution
-from fogline.scenario.fields import KeyProblem
+from fogline.scenario.fields import KeyProblem, check_distinct
 from fogline.scenario.network.draft import Draft, Way, is_pattern
 from fogline.scenario.network.graphs import add_graph, read_network
 from fogline.scenario.network.positions import Points, distances
@@ -119,6 +119,12 @@ def _way(figures: LinkFigures, name: str | None = None) -> Way:
 
 def _add_tree(draft: Draft, levels: Sequence[Level]) -> None:
     above: list[int] = []
+    check_distinct("network.tree", ([level.name] for level in levels))
+    for key in sorted(levels[0].model_fields_set & {*LinkFigures.model_fields} if levels else ()):
+        raise KeyProblem(
+            f"network.tree[0].{key}",
+            "is for the links up, and the top has none. Move it a level down.",
+        )
     for level in levels:
         count = max(len(above), 1) * (level.count or 1)
         if count > MAX_LOCATIONS:
@@ -157,7 +163,8 @@ def _add_links(draft: Draft, links: Sequence[Link]) -> None:
         if is_single := len(ends[0]) == len(ends[1]) == 1:
             pairs = {(ends[0][0], ends[1][0]), *[(ends[1][0], ends[0][0])] * (not link.one_way)}
             if ends[0] == ends[1] or pairs & stated:
-                raise KeyProblem(key, "is a loop." if ends[0] == ends[1] else "are joined already.")
+                problem = "are one location" if ends[0] == ends[1] else "are joined already"
+                raise KeyProblem(key, f"{' and '.join(map(quote, link.between))} {problem}.")
             stated |= pairs
         for one, other in product(*ends):
             if is_single or (one, other) not in stated:

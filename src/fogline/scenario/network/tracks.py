@@ -192,13 +192,13 @@ def _read_floating_cars(
 
 
 def _with_ends(tracks: Tracks) -> Tracks:
-    """A vehicle that the next step lacks has left. Those of the last step stay."""
-    steps, last = np.unique(tracks.time), np.zeros(tracks.device.max() + 1)
-    np.maximum.at(last, tracks.device, tracks.time)
-    gone = np.flatnonzero(last < steps[-1])
-    ends = steps[np.searchsorted(steps, last[gone], "right")]
+    """A vehicle that the next step lacks has left, for a while or for good. So have all after the last."""
+    steps = np.unique(tracks.time)
+    steps = np.append(steps, 2 * steps[-1] - steps[-2] if len(steps) > 1 else np.inf)
+    seen = tracks.device * len(steps) + np.searchsorted(steps, tracks.time)
+    device, step = np.divmod(np.setdiff1d(seen + 1, seen), len(steps))
     return Tracks(
-        np.append(tracks.time, ends),
-        np.append(tracks.device, gone),
-        np.append(tracks.at, np.full(len(gone), ABSENT)),
+        np.append(tracks.time, steps[step]),
+        np.append(tracks.device, device),
+        np.append(tracks.at, np.full(len(device), ABSENT)),
     )
