@@ -1,5 +1,8 @@
+import json
 import os
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +31,21 @@ def require(program):
     if found is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return found
+
+
+@pytest.fixture
+def simgrid():
+    """Runs one of the scripts for SimGrid, from JSON to JSON."""
+    python = ["/usr/bin/env", "/usr/bin/python3"]
+    if subprocess.run([*python, "-c", "import simgrid"], capture_output=True).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("python3-simgrid is not installed")
+
+    def play(script, given):
+        line = [*python, Path(__file__).with_name(script)]
+        done = subprocess.run(line, input=json.dumps(given), capture_output=True, text=True)
+        return json.loads(done.stdout or pytest.fail(done.stderr))
+
+    return play
 
 
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running in this thread

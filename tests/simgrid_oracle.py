@@ -9,19 +9,9 @@ import json
 import sys
 
 import simgrid
+from simgrid_engine import engine, zone
 
 given = json.load(sys.stdin)
-plain = (
-    "network/model:CM02",
-    "network/crosstraffic:0",
-    "network/TCP-gamma:1e15",
-    "surf/precision:1e-12",
-    "maxmin/precision:1e-12",
-)
-engine = simgrid.Engine(
-    ["oracle", "--log=root.thres:critical", *(f"--cfg={each}" for each in plain)]
-)
-zone = simgrid.NetZone.create_full_zone("site")
 links = {
     name: zone.create_link(name, rate / 8).set_latency(0.0).seal()
     for name, rate in given["links"].items()

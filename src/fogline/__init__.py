@@ -11,6 +11,7 @@ __all__ = [
     "Comparison",
     "Executor",
     "InputError",
+    "Plans",
     "Sweep",
     "TaskLost",
     "Trained",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from fogline.study.checking import check_policy
     from fogline.study.comparison import Comparison, compare
     from fogline.study.exporting import emergencies, tasks
+    from fogline.study.plans import Plans
     from fogline.study.reproduce.papers import reproduce
     from fogline.study.sweep.grid import Sweep, sweep
     from fogline.study.training import train
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Comparison": "study.comparison",
     "Executor": "live.placing.executor",
+    "Plans": "study.plans",
     "Sweep": "study.sweep.grid",
     "Trained": "learning.policy_file",
     "agent_policy": "envs.agents",

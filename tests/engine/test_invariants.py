@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fogline
-from fogline.engine import checker, simulation
+from fogline.engine import simulation
+from fogline.engine.checker.stages import check
 from fogline.study.placement import PlacementStudy
 
 STEPS = [{"at": at, "rate": f"{rate} Mbit/s"} for at, rate in ((0, 30), (4, 0), (6, 3), (15, 20))]
@@ -81,12 +82,37 @@ def scenarios(draw):
     if shape != "star" and draw(st.booleans()):
         put_in_a_network(draw, document)
         policy = draw(st.sampled_from([policy, policy, "nearest", "edge-ward"]))
+    if draw(st.booleans()):
+        add_a_workflow(draw, document)
+        policy = draw(st.sampled_from([policy, "heft", "min-min", "adaptive"]))
     if shape == "lent":
         document["devices"][0] |= {"rate": "5 Mbit/s", "extra": "5 Mbit/s", "priority": 5}
         document["devices"] += [{"name": "lender", "rate": "20 Mbit/s", "role": "lender"}]
         document["emergencies"] = {"rate": "0.5/s", "duration": 30, "lasts": 3}
         policy = f"adaptive+{policy}"
     return document, policy
+
+
+def add_a_workflow(draw, document):
+    step = table(
+        {"runtime": [0, 0.3, {"exponential": 0.5}]},
+        size=["200 kB"],
+        result_size=["100 kB"],
+        chance=[0.6],
+        pin=["source", "m0"],
+        **({"asset": ["x", "y"], "slots": [2]} if "assets" in document else {}),
+    )
+    steps = []
+    for number in range(draw(st.integers(1, 6))):
+        parents = [f"s{n}" for n in range(number) if draw(st.booleans())]
+        after = draw(st.sampled_from([parents, dict.fromkeys(parents, "300 kB")]))
+        steps.append(draw(step) | {"name": f"s{number}", "after": after})
+    kinds = document["tasks"].get("kinds", [{"name": "k0"}])
+    flow = {"name": "flow", "steps": steps, "share": 2 * len(kinds)} | draw(table(noise=[0.5]))
+    document["tasks"] |= {"kinds": [*kinds, flow], "count": 20}
+    document["placement"].pop("link", None)
+    for each in document.get("devices", ())[:1]:
+        each["sends"] = 1
 
 
 def put_in_a_network(draw, document):
@@ -120,7 +146,7 @@ def played(document, policy, seed, is_checked):
     return half
 
 
-@settings(max_examples=260)
+@settings(max_examples=400)
 @given(scenarios(), st.integers(0, 1000))
 def test_the_rules_hold_after_every_event(case, seed):
     checked, free = played(*case, seed, True), played(*case, seed, False)
@@ -152,7 +178,7 @@ def test_the_rules_hold_after_every_event(case, seed):
 def test_the_checker_finds_a_broken_world(monkeypatch, table_of, column, rule):
     def spoil(world, *rest):
         np.asarray(table_of(world))[column] += 1
-        checker.check(world, *rest)
+        check(world, *rest)
 
     monkeypatch.setattr(simulation, "check", spoil)
     with pytest.raises(AssertionError, match=rule):

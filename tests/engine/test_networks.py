@@ -1,9 +1,6 @@
 """Networks and moving devices, against SimGrid, SimPy, theory and cases that are worked by hand."""
 
-import json
 import math
-import os
-import subprocess
 from itertools import pairwise
 from pathlib import Path
 
@@ -84,11 +81,7 @@ def route(ways, origin, target):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_fair_sharing_equals_simgrid_task_by_task(seed):
-    if subprocess.run(
-        ["/usr/bin/env", "/usr/bin/python3", "-c", "import simgrid"], capture_output=True
-    ).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("python3-simgrid is not installed")
+def test_fair_sharing_equals_simgrid_task_by_task(seed, simgrid):
     scenario, ways, tasks = random_case(seed, "fair")
     log, figures = run(scenario, "adaptive" if seed % 2 else "random")
 
@@ -110,11 +103,7 @@ def test_fair_sharing_equals_simgrid_task_by_task(seed):
             )
         ],
     }
-    oracle = ["/usr/bin/python3", Path(__file__).parents[1] / "simgrid_oracle.py"]
-    done = subprocess.run(oracle, input=json.dumps(given), capture_output=True, text=True)
-    assert log["finish"].to_list() == pytest.approx(
-        json.loads(done.stdout or pytest.fail(done.stderr)), abs=1e-6
-    )
+    assert log["finish"].to_list() == pytest.approx(simgrid("simgrid_oracle.py", given), abs=1e-6)
     assert figures["byte_hops"] == pytest.approx(
         sum(t[way][0] * (len(t[way][2]) - 1) for t in given["tasks"] for way in ("input", "answer"))
     )

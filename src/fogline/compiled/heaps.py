@@ -1,6 +1,6 @@
 """Pairing heaps, from which any item can leave.
 
-An item is a row of some table with the fields `ends_at` and `order`, by which it is ordered, `child`, `next`
+An item is a row of some table with the fields `key` and `order`, by which it is ordered, `child`, `next`
 (its sibling) and `previous` (its other sibling or, for a first child, its parent). A new one has no child.
 """
 
@@ -16,8 +16,8 @@ def meld(items: Any, one: int, other: int) -> int:
     if one == NONE or other == NONE:
         return max(one, other)
     first, second = items[one], items[other]
-    wins_tie = (second.ends_at == first.ends_at) & (second.order < first.order)
-    root = pick((second.ends_at < first.ends_at) | wins_tie, other, one)
+    wins_tie = (second.key == first.key) & (second.order < first.order)
+    root = pick((second.key < first.key) | wins_tie, other, one)
     child, sibling = one + other - root, items[root].child
     items[pick(sibling == NONE, child, sibling)].previous = child
     items[child].next, items[child].previous, items[root].child = sibling, root, child

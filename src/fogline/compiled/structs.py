@@ -200,7 +200,7 @@ class Struct:
 
     def keep(self, *others: Any) -> None:
         """Keep alive what it holds only the addresses of."""
-        self._kept = others
+        self._kept = (*getattr(self, "_kept", ()), *others)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")

@@ -5,6 +5,7 @@ from fogline.engine.world import (
     DEVICE_LINKS,
     MACHINE_LINKS,
     SHARING,
+    STEP,
     TIMERS,
     UPLINKS,
     Options,
@@ -23,30 +24,42 @@ ON_OWN_LINK = 3
 ON_UPLINK = 4
 BEING_PLACED = 5  # or waiting for any machine that takes it to be up
 IN_TRANSFER = 6  # on its way to its machine, or waiting for that one's link or for it to boot
-AWAITING_FETCH = 7  # its asset is crossing the network
-FETCHING = 8  # not a task's, but that transfer's
-QUEUED = 9
-UPLOADING = 10  # with its slot held, under the `reserved` model
-RUNNING = 11  # or holding its slot for an upload that was planned
-AT_DOOR = 12  # where machines have rooms, in place of QUEUED: it waits for its slots and its memory
-LOADING = 13  # then for its asset and, under `reserved`, its upload
-ON_SHARED = 14  # in place of RUNNING, on a processor that is shared
-AWAITING = 15  # before AT_DOOR, while its asset is loaded ahead
-STRANDED = 16  # on a machine that has failed, which nobody knows yet
-UNDELIVERABLE = 17  # its answer waits for its device to be in range
-ON_WAY_BACK = 18  # its answer is crossing the network
-REPLYING = 19  # or, with no network, its machine's link
-COMING_HOME = 20  # and then its device's
+AWAITING_FILES = 7  # in place of that, for a step of a workflow
+AWAITING_BOOT = 8  # and then for its machine to be up
+AWAITING_FETCH = 9  # its asset is crossing the network
+QUEUED = 10
+UPLOADING = 11  # with its slot held, under the `reserved` model
+RUNNING = 12  # or holding its slot for an upload that was planned
+AT_DOOR = 13  # where machines have rooms, in place of QUEUED: it waits for its slots and its memory
+LOADING = 14  # then for its asset and, under `reserved`, its upload
+ON_SHARED = 15  # in place of RUNNING, on a processor that is shared
+AWAITING = 16  # before AT_DOOR, while its asset is loaded ahead
+STRANDED = 17  # on a machine that has failed, which nobody knows yet
+UNDELIVERABLE = 18  # its answer waits for its device to be in range
+ON_WAY_BACK = 19  # its answer is crossing the network
+REPLYING = 20  # or, with no network, its machine's link
+COMING_HOME = 21  # and then its device's
+FETCHING = 22  # the transfer of an asset is crossing the network
+CROSSING = 23  # and so is that of a file, to a machine
+IN_STEPS = 24  # a workflow is under way
+WINDING_UP = (
+    25  # and then ends. A step also waits so, while it runs at a source that has no processor
+)
 
 # What the network's stages are told about a task.
 SET_OUT, FORESEE_ROUTES, NOTE_SOURCE, SEND, ARRIVE, WITHDRAW, ANSWER = range(7)
+
+# What the stages of workflows are told: about a ticket, then about a machine, and then about nothing.
+ADOPT, BEGIN, FORESEE_INPUTS, GATHER, CROSS, THROUGH, MACHINE_FAILS, MACHINE_IS_GONE, NEXT_READY = (
+    range(9)
+)
 
 # What `rooms` is told or asked, by its subject. The first three also change stages.
 MOVE_ON, REJECT = range(2)  # a task
 START_WAITERS = 2  # a machine
 BORN_WITH, FORESEE_ROOM, FORESEE_CHOICE, PLACED, IS_EARLY, ARRIVED, LEFT = range(3, 10)  # a task
-FAIL, CLEAR, LET_IN = range(10, 13)  # a machine
-GRANT = 13  # none: it is about the policy's wishes
+FAIL, CLEAR, WAKE, LET_IN = range(10, 14)  # a machine
+GRANT = 14  # none: it is about the policy's wishes
 
 
 @helper
@@ -60,12 +73,21 @@ def tell_network(world: World, options: Options, what: int, ticket: int) -> int:
 
 
 @helper
+def tell_workflows(world: World, options: Options, what: int, subject: int) -> int:
+    if not options.workflows:
+        return NONE
+    return call(options.workflows, (world, options, what, widened(subject)))
+
+
+@helper
 def foresee(world: World, options: Options, ticket: int, is_blind: bool) -> None:
     """Fill the forecast's columns for a task, unless they would not be read."""
     if world.fleet.tickets[ticket].is_urgent:
         look_past_waiters(world.fleet)
     tell_network(world, options, NOTE_SOURCE if is_blind else FORESEE_ROUTES, ticket)
     if not is_blind:
+        if world.progress[ticket].role == STEP:
+            tell_workflows(world, options, FORESEE_INPUTS, ticket)
         tell_rooms(world, options, FORESEE_ROOM, ticket)
 
 
@@ -99,11 +121,20 @@ def hand_over(
 def model_of(stage: int) -> int:
     if stage in (ON_OWN_LINK, COMING_HOME):
         return DEVICE_LINKS
-    if stage in (UPLOADING, LOADING, AWAITING, REPLYING, OUT_OF_RANGE, UNDELIVERABLE):
+    if stage in (
+        UPLOADING,
+        LOADING,
+        AWAITING,
+        REPLYING,
+        OUT_OF_RANGE,
+        UNDELIVERABLE,
+        AWAITING_BOOT,
+        WINDING_UP,
+    ):
         return TIMERS
     if stage == ON_SHARED:
         return SHARING
-    if stage in (IN_TRANSFER, FETCHING, ON_WAY_BACK):
+    if stage in (IN_TRANSFER, FETCHING, CROSSING, ON_WAY_BACK):
         return MACHINE_LINKS
     return UPLINKS if stage == ON_UPLINK else NONE
 

@@ -1,5 +1,6 @@
 """The state of a network in the simulated world."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,16 @@ from fogline.compiled.structs import Ints, Row, Rows, Small, Struct, grown, rows
 from fogline.models import links, outages, timers
 from fogline.models.base import Claims, models_of
 from fogline.models.flows import hook as flows
-from fogline.models.flows.streams import Flows, make_room, new_flows
+from fogline.models.flows.streams import make_room, new_flows
 from fogline.models.movement import Movement, new_movement
 from fogline.models.network import CARRIER, OUTAGES, WAITS, Network, Transfer
 from fogline.placement.fleet import Fleet
 from fogline.placement.places import Places
+from fogline.routes import Routes
 from fogline.scenario.drift import STEADY, new_drift
+from fogline.scenario.network.plan import NetworkPlan
 from fogline.scenario.outages import OutageEvent
+from fogline.scenario.steps import Steps
 from fogline.scenario.truth import Truth
 
 
@@ -30,7 +34,6 @@ class Trip(Row):
 class Journeys(Struct):
     places: Places
     network: Network
-    waits: timers.Timers
     movement: Movement
     trips: Rows[Trip]
 
@@ -43,10 +46,29 @@ class Journeys(Struct):
 def new_journeys(truth: Truth, fleet: Fleet, claims: Claims) -> Journeys:
     hidden, plan, places = truth.places, truth.site.network, struct_at(fleet.places)
     assert hidden is not None and plan is not None and isinstance(places, Places)
-    routes, steps = places.routes, hidden.link_steps + 2 * truth.link_steps
-    waits, (drift, profiles) = timers.new_timers(claims), new_drift(steps)
-    events = rows(OutageEvent, 0) if hidden.outages is None else hidden.outages
-    used: dict[int, tuple[Any, Any, float]] = {WAITS: (timers.HOOK, waits, np.inf)}
+    steps = hidden.link_steps + 2 * truth.link_steps
+    return Journeys(
+        places=places,
+        network=new_network(plan, places.routes, claims, steps, hidden.outages),
+        movement=new_movement(hidden.itineraries),
+        trips=rows(Trip, 0),
+        ran=np.zeros(len(plan.machine_at), np.int64),
+    )
+
+
+def new_network(
+    plan: NetworkPlan,
+    routes: Routes,
+    claims: Claims,
+    steps: Sequence[Steps | None],
+    failures: Rows[OutageEvent] | None,
+) -> Network:
+    """`steps` says how each way's rate changes."""
+    drift, profiles = new_drift(steps)
+    events = rows(OutageEvent, 0) if failures is None else failures
+    used: dict[int, tuple[Any, Any, float]] = {
+        WAITS: (timers.HOOK, timers.new_timers(claims), np.inf)
+    }
     if plan.is_fair:
         used[CARRIER] = flows.HOOK, new_flows(claims, routes, steps), np.inf
     else:
@@ -70,26 +92,24 @@ def new_journeys(truth: Truth, fleet: Fleet, claims: Claims) -> Journeys:
         profiles=profiles,
     )
     network.keep(used)
-    return Journeys(
-        places=places,
-        network=network,
-        waits=waits,
-        movement=new_movement(hidden.itineraries),
-        trips=rows(Trip, 0),
-        ran=np.zeros(len(plan.machine_at), np.int64),
-    )
+    return network
+
+
+def part_of(network: Network, part: int) -> Any:
+    return struct_at(network.parts[part].state)
 
 
 def carrier_of(journeys: Journeys) -> Any:
-    return struct_at(journeys.network.parts[CARRIER].state)
+    return part_of(journeys.network, CARRIER)
 
 
 def make_room_for(journeys: Journeys, tickets: int) -> None:
-    network, carrier = journeys.network, carrier_of(journeys)
-    journeys.trips, network.transfers = (
-        grown(journeys.trips, tickets),
-        grown(network.transfers, tickets),
-    )
-    timers.make_room(journeys.waits, tickets)
-    if isinstance(carrier, Flows):
-        make_room(carrier, tickets)
+    journeys.trips = grown(journeys.trips, tickets)
+    make_room_in(journeys.network, tickets)
+
+
+def make_room_in(network: Network, tickets: int) -> None:
+    network.transfers = grown(network.transfers, tickets)
+    timers.make_room(part_of(network, WAITS), tickets)
+    if network.is_fair:
+        make_room(part_of(network, CARRIER), tickets)

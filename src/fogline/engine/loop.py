@@ -4,7 +4,7 @@ import numpy as np
 
 from fogline.compiled.agenda import next_time
 from fogline.compiled.functions import Hook, call, helper, kernel
-from fogline.engine.handing import BORN
+from fogline.engine.handing import BORN, NEXT_READY, tell_workflows
 from fogline.engine.stages.events import fire
 from fogline.engine.stages.leaving import end_run
 from fogline.engine.stages.setting_out import (
@@ -50,16 +50,21 @@ def _play(world: World, options: Options | None, last: int, until: float) -> int
     fleet = world.fleet
     while True:
         ticket = NONE
-        if options is not None and (options.asked != NONE or options.retries or options.steps >= 0):
+        if options is not None and (
+            options.asked != NONE or options.retries or options.has_ready or options.events >= 0
+        ):
             if options.asked != NONE:
                 ticket, options.asked = options.asked, NONE
                 if world.progress[ticket].stage == BORN:
                     ticket = choose_side(world, options, ticket)
-            elif not options.steps:
+            elif not options.events:
                 return PAUSED
             else:
-                options.steps -= options.steps > 0
-                ticket = take_retry(world, options) if options.retries else NONE
+                options.events -= options.events > 0
+                if options.retries:
+                    ticket = take_retry(world, options)
+                elif options.has_ready:
+                    ticket = tell_workflows(world, options, NEXT_READY, NONE)
         if ticket == NONE:
             is_birth = world.born < last
             now, rank = world.arrival[world.born - world.before] if is_birth else until, NONE
@@ -82,7 +87,7 @@ def _play(world: World, options: Options | None, last: int, until: float) -> int
             if status != PAUSED:
                 return status
     if options is not None:
-        options.steps = -1
+        options.events = -1
     sample_awake(world.tally, fleet, fleet.now)
     return PAUSED
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fogline.compiled.histogram import Histogram, quantiles, rough_quantiles
 from fogline.engine.journeys import Journeys
 from fogline.engine.tally import Tally
-from fogline.engine.world import DEVICE_LINKS, JOURNEYS, MEMORY, UPLINKS, World
+from fogline.engine.world import DEVICE_LINKS, GRAPHS, JOURNEYS, MEMORY, UPLINKS, World
 from fogline.scenario.network.plan import TIERS, NetworkPlan
 from fogline.scenario.truth import Truth
 
@@ -36,6 +36,7 @@ class Outcome:
     log: NDArray[Any]
     first: int  # the number of the log's first task
     traffic: Traffic | None
+    steps: NDArray[Any]  # the log of workflows' steps
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,10 @@ def measure(truth: Truth, world: World, models: dict[int, Any], before: Meters) 
     if site.price is not None:
         figures["cost"] = float((site.price * awake).sum())
     traffic = None
-    if site.network:
+    graphs = models.get(GRAPHS)
+    if graphs:
+        figures["bytes_moved"] = graphs.moved / overall["tasks"]
+    if site.network and not site.network.is_star:
         traffic = _traffic(
             truth, models[JOURNEYS], meters.carried - before.carried, before.now, end
         )
@@ -144,6 +148,7 @@ def measure(truth: Truth, world: World, models: dict[int, Any], before: Meters) 
         np.asarray(tally.log)[tally.first : world.born],
         tally.first,
         traffic,
+        np.asarray(graphs.log)[: graphs.logged] if graphs else np.zeros(0),
     )
 
 

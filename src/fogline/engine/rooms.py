@@ -18,9 +18,10 @@ from fogline.engine.handing import (
     IS_EARLY,
     LEFT,
     PLACED,
+    WAKE,
 )
 from fogline.engine.tally import sample_awake
-from fogline.engine.world import Options, World
+from fogline.engine.world import STEP, Options, World
 from fogline.models import memory
 from fogline.models.memory import Memories
 from fogline.placement import foresight
@@ -69,6 +70,8 @@ def handle(world: World, options: Options, what: int, subject: int) -> int:
     elif what == FAIL:
         memory.count_up(memories.doors[subject], fleet.now)
         memories.doors[subject].is_down = True
+    elif what == WAKE:
+        holdings.empty(memories.holdings, subject)
     elif what == CLEAR:
         for queue in (fleet.room.started[subject], fleet.room.unstarted[subject]):
             while queue.head != NONE:
@@ -87,11 +90,14 @@ def _describe(world: World, options: Options, memories: Memories, ticket: int) -
         memories.needs[ticket],
         world.born - 1 - world.before,
     )
-    task.asset = need.asset = options.asset[index] if len(options.asset) else NONE
-    task.slots = need.slots = options.slots[index] if len(options.slots) else 1
-    task.memory = need.memory = options.memory[index] if len(options.memory) else 0.0
+    is_in_batch = world.progress[ticket].role != STEP
+    if is_in_batch:
+        task.asset = options.asset[index] if len(options.asset) else NONE
+        task.slots = options.slots[index] if len(options.slots) else 1
+        task.memory = options.memory[index] if len(options.memory) else 0.0
+    need.asset, need.slots, need.memory = task.asset, task.slots, task.memory
     need.load = 0.0 if task.asset == NONE else memories.loads[task.asset]
-    if len(options.load) and options.load[index] >= 0:
+    if is_in_batch and len(options.load) and options.load[index] >= 0:
         need.load = options.load[index]
     foresight.narrow_pool(world.fleet.room, task)
 

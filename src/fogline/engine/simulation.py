@@ -8,13 +8,15 @@ import numpy as np
 
 from fogline.compiled.slices import Progress, Slicer
 from fogline.compiled.structs import Struct
-from fogline.engine.checker import check
+from fogline.engine.checker.stages import check
+from fogline.engine.graphs import make_room_in_log
 from fogline.engine.journeys import carrier_of
 from fogline.engine.loop import FAILED, GENERAL, LATEST, NEVER, PAUSED, play_general, play_plain
 from fogline.engine.meters import Meters, Outcome, measure, read_meters
-from fogline.engine.stages import in_rooms, on_network
+from fogline.engine.rehearsal import set_up_stage
+from fogline.engine.stages import in_rooms, in_workflows, on_network
 from fogline.engine.tally import new_tally
-from fogline.engine.world import JOURNEYS, Options, feed, new_options, new_world
+from fogline.engine.world import GRAPHS, JOURNEYS, Options, feed, new_options, new_world
 from fogline.errors import InputError
 from fogline.placement.fleet import new_fleet
 from fogline.placement.policies.base import Policy
@@ -57,6 +59,11 @@ class Simulation:
             self.options, self.models = new_options(truth, self.world, plan.rates)
             self.options.rooms = in_rooms.HOOK.address if site.rooms else 0
             self.options.network = on_network.HOOK.address if site.network else 0
+        if self.options and (graphs := self.models.get(GRAPHS)):
+            self.options.workflows, graphs.logs_all = in_workflows.HOOK.address, plan.keep_log
+            graphs.plans = policy.plans.address if policy.plans else 0
+            if policy.rehearses:
+                set_up_stage(site, self.fleet, graphs)
         self._slicer, self._warm = Slicer(), None if plan.warm_up else Meters()
         tally.first = plan.tasks if plan.warm_up else 0
 
@@ -86,7 +93,7 @@ class Simulation:
                 f"Under {self._policy.name}, more than the limit of {MAX_BACKLOG:,} tasks wait at"
                 " once. Add machines, lower the rate, or run fewer tasks."
             )
-        feed(self.world, self.options, self.models, batch)
+        feed(self.world, self.options, self.models, self.truth.site.kinds, batch)
 
     def advance(self, last: int, until: float) -> int:
         """Run the loop, and give the reason why it returned."""
@@ -113,11 +120,14 @@ class Simulation:
         if (options := self.options) is None:
             return play_plain(self.world, last, until)
         while True:
-            options.steps = 1 if self._plan.is_checked else -1
+            if GRAPHS in self.models:
+                make_room_in_log(self.models[GRAPHS])
+            options.events = 1 if self._plan.is_checked else -1
             status = play_general(GENERAL.address, self.world, options, last, until)
-            if status != PAUSED or options.steps:
+            if status != PAUSED or options.events:
                 return status
-            check(self.world, options, self.models)
+            if self._plan.is_checked:
+                check(self.world, options, self.models)
 
     def _play_slice(self, first: int, last: int) -> int:
         self.advance(last, NEVER)

@@ -7,6 +7,7 @@ import numpy as np
 from fogline.compiled.functions import Hook
 from fogline.compiled.structs import (
     Flags,
+    FloatGrid,
     Floats,
     Ints,
     Row,
@@ -17,6 +18,7 @@ from fogline.compiled.structs import (
     grown,
     rows,
 )
+from fogline.engine.graphs import make_room_for_runs, new_graphs
 from fogline.engine.journeys import make_room_for, new_journeys
 from fogline.engine.tally import Tally
 from fogline.models import links, network, outages, sharing, timers, uplinks
@@ -27,6 +29,7 @@ from fogline.models.slots import Slots, new_slots
 from fogline.placement.core import Hooks
 from fogline.placement.fleet import NONE, Fleet, make_room
 from fogline.placement.sides import OwnProcessor
+from fogline.scenario.kinds import Kinds
 from fogline.scenario.outages import OutageEvent
 from fogline.scenario.truth import Truth
 from fogline.scenario.workload import Batch
@@ -34,8 +37,14 @@ from fogline.scenario.workload import Batch
 # The optional models. At one instant runs end first, then these fire in order, then tasks are born.
 SHARING, TIMERS, MACHINE_LINKS, OUTAGES, DEVICE_LINKS, UPLINKS, DEADLINES = range(7)
 # A network takes the rank of the machines' links, which it includes.
-MEMORY, JOURNEYS = -1, -2  # among the states of the models in use. They never fire, so have no rank
-TASK, FETCH = range(2)  # what holds a ticket. A fetch carries an asset, and outlives any one task
+MEMORY, JOURNEYS, GRAPHS = (
+    -1,
+    -2,
+    -3,
+)  # among the states of the models in use. They never fire, so have no rank
+# What holds a ticket. A fetch carries an asset, and outlives any one task. The last three are a task that
+# is a workflow, one of its steps, and the transfer of one of its files.
+TASK, FETCH, WORKFLOW, STEP, FILE = range(5)
 ASK = -1  # in place of the address of a policy's function: the loop returns, and its driver answers
 
 
@@ -55,6 +64,7 @@ class Progress(Row):
     processor: Small  # its machine's number or, past those, its device's
     event: Small  # its slot's
     device: Small  # its source's row in the city, or NONE
+    part: Small  # by its role: a run, a step or a copy
     role: Tiny
     is_cold: bool  # it began a load
     has_deadline: bool  # whose timer runs
@@ -111,6 +121,8 @@ class Options(Struct):
     memories: int = 0  # and of its model
     network: int = 0  # the same two for a network
     journeys: int = 0
+    workflows: int = 0  # and for workflows
+    graphs: int = 0
     max_passed_over: float
     runs_here: int = 0  # (fleet, task, state) → whether its device keeps it; 0 for never, or ASK
     runs_here_state: int = 0
@@ -119,7 +131,8 @@ class Options(Struct):
     answer: int = NONE
     fetches: int = 0  # the tickets that they hold, which the core does not count as open
     retries: int = 0  # unplaced tasks that are yet to be tried again at this instant
-    steps: int = -1  # after so many more the loop returns, for a check; never if negative
+    has_ready: bool = False  # whether steps of workflows are to be placed at this instant
+    events: int = -1  # after so many more the loop returns; never if negative
 
     # More of the batch. Each is empty if no task has one.
     estimate: Floats
@@ -131,6 +144,7 @@ class Options(Struct):
     slots: Ints
     memory: Floats
     load: Floats
+    steps: FloatGrid
 
 
 def new_world(truth: Truth, fleet: Fleet, policy: Hooks, tally: Tally) -> World:
@@ -214,14 +228,21 @@ def new_options(truth: Truth, world: World, rates: Any) -> tuple[Options, dict[i
         options.memories = states[MEMORY].address
     if journeys:
         states[JOURNEYS], options.journeys = journeys, journeys.address
+    if journeys and site.kinds.workflows:
+        states[GRAPHS] = new_graphs(world.fleet, journeys)
+        options.graphs = states[GRAPHS].address
     return options, states
 
 
-def feed(world: World, options: Options | None, states: dict[int, Any], batch: Batch) -> None:
+def feed(
+    world: World, options: Options | None, states: dict[int, Any], kinds: Kinds, batch: Batch
+) -> None:
     """Hand the world its next batch of tasks, and make room for them. Compiled code cannot."""
     world.arrival, world.kind, world.size, world.runtime = batch[:4]
     world.before = world.born
     tickets = len(batch.arrival)
+    if GRAPHS in states:
+        tickets += make_room_for_runs(states[GRAPHS], kinds, batch.kind)
     if options and JOURNEYS in states and len(states[JOURNEYS].places.fetches):
         tickets = 2 * tickets + world.fleet.open + options.fetches
     make_room(world.fleet, tickets)

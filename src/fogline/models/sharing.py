@@ -19,7 +19,7 @@ from fogline.scenario.steps import Steps
 
 
 class Share(Row):
-    ends_at: float  # its machine's `done`
+    key: float  # its machine's `done` when it ends
     order: int
     child: Small
     next: Small
@@ -68,7 +68,7 @@ def _handle(model: Model, sharing: Sharing, what: int, now: float, ticket: int) 
     own.done, own.since = (own.done + whole / _crowding(own)) * (own.asked > 0), now
     if what == START:
         share = shares[ticket]
-        share.ends_at, share.child, share.slots = (
+        share.key, share.child, share.slots = (
             own.done + claims[ticket].amount,
             NONE,
             claims[ticket].slots,
@@ -80,7 +80,7 @@ def _handle(model: Model, sharing: Sharing, what: int, now: float, ticket: int) 
         own.root, own.asked = without(shares, own.root, ticket), own.asked - shares[ticket].slots
     end = np.inf
     if own.root != NONE:
-        left = max(shares[own.root].ends_at - own.done, 0.0) * _crowding(own)
+        left = max(shares[own.root].key - own.done, 0.0) * _crowding(own)
         end = now + seconds_for(drift, own.profile, own.speed, now, left)
     schedule(sharing.agenda, machine, end)
     model.next_time = next_time(sharing.agenda)

@@ -13,7 +13,7 @@ from fogline.models.base import FIRE, START, Claims, Model
 
 
 class Timer(Row):
-    ends_at: float
+    key: float  # when it ends
     order: int
     child: Small
     next: Small
@@ -40,13 +40,13 @@ def make_room(timers: Timers, tickets: int) -> None:
 def _handle(model: Model, timers: Timers, what: int, now: float, ticket: int) -> int:
     if what == START:
         timer, timers.begun = timers.timers[ticket], timers.begun + 1
-        timer.ends_at, timer.order = timers.claims.rows[ticket].not_before, timers.begun
+        timer.key, timer.order = timers.claims.rows[ticket].not_before, timers.begun
         timer.child = NONE
         timers.root = meld(timers.timers, timers.root, ticket)
     else:
         ticket = timers.root if what == FIRE else ticket
         timers.root = without(timers.timers, timers.root, widened(ticket))
-    model.next_time = np.inf if timers.root == NONE else timers.timers[timers.root].ends_at
+    model.next_time = np.inf if timers.root == NONE else timers.timers[timers.root].key
     return ticket
 
 

@@ -46,6 +46,7 @@ def open_ticket(fleet: Fleet, number: int, birth: float, kind: int, size: float)
         fleet.issued += 1
         fleet.tickets[ticket].deadline, fleet.tickets[ticket].device = np.inf, NONE
         fleet.tickets[ticket].asset, fleet.tickets[ticket].slots = NONE, 1
+        fleet.tickets[ticket].step = NONE
     else:
         fleet.spare = fleet.tickets[ticket].next
     fleet.open += 1
@@ -173,7 +174,8 @@ def leave(fleet: Fleet, policy: Hooks, now: float, ticket: int, outcome: int, ra
     if row.head == NONE:
         fleet.free_slots[row.first_slot + fleet.tasks[machine]], fleet.holder[slot] = slot, NONE
         fleet.slot_free[machine], row.replan_at = now, np.inf
-        fleet.sleeps_at[machine] = now + pick(fleet.tasks[machine] > 0, np.inf, row.idle_timeout)
+        is_busy = fleet.tasks[machine] + row.transfers > 0
+        fleet.sleeps_at[machine] = now + pick(is_busy, np.inf, row.idle_timeout)
     else:
         moves_up = ticket if slot == NONE else row.head
         was_foreseen = slot != NONE and fleet.due[slot] == now and not fleet.has_rooms

@@ -29,6 +29,7 @@ from fogline.placement.places import new_places
 from fogline.placement.room import UNUSED, Room, new_room
 from fogline.scenario.distributions import Distribution
 from fogline.scenario.site import Site
+from fogline.workflows import new_workflows
 
 NONE = -1  # in place of a ticket, a slot, a machine or a device
 FINISHED, DROPPED, LOST, REJECTED = range(4)  # how a task left its machine
@@ -60,6 +61,7 @@ class Task(Row):
     device: Small  # its source, counted from 0 in the scenario's order, or NONE
     asset: Small  # or NONE
     slots: Small
+    step: Small  # its row, if it is a step of a workflow
     pool: Tiny  # the set of machines that may take it
     outcome: Tiny
     is_urgent: bool
@@ -87,6 +89,7 @@ class Machine(Row):
     replan_at: float  # if it is full, when the first of its running tasks is due
     queued_work: float  # the seconds for which its queued tasks are expected to hold slots
     urgent_work: float  # the urgent ones' part of that
+    transfers: Small  # of workflows' files to or from it, which keep it awake
     head: Small  # its queue, of the tasks that have no slot
     tail: Small
     last_urgent: Small
@@ -100,6 +103,7 @@ class Fleet(Struct):
     has_rooms: bool  # whether `room` is in use, and `foresight` does the planning
     is_simple: bool  # neither of the two
     places: int = 0  # the address of what is known of a network. `transit` then fills the columns
+    workflows: int = 0  # the address of those that are under way
     boots: bool  # whether any machine takes time to wake
     chance: Chance
 
@@ -173,7 +177,9 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
 
     tasks = scannable(np.zeros(count, np.int64))
     per_byte, places = scannable(8 / site.bandwidth), new_places(site) if site.network else None
+    workflows = new_workflows(site) if site.kinds.workflows else None
     fleet = Fleet(
+        workflows=workflows.address if workflows else 0,
         places=places.address if places else 0,
         has_rooms=bool(site.rooms),
         is_simple=not (site.rooms or site.replies),
@@ -233,7 +239,7 @@ def new_fleet(site: Site, rng: np.random.Generator) -> Fleet:
         tickets=rows(Task, 0),
         unplaced=rows(Queue, 1, **EMPTY),
     )
-    fleet.keep(places)
+    fleet.keep(places, workflows)
     return fleet
 
 

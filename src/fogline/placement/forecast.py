@@ -179,7 +179,7 @@ def replan(fleet: Fleet, machine: int) -> None:
         return
     first_due = soonest = np.inf
     for slot in range(row.first_slot, row.first_slot + slots):
-        first_due, end = min(first_due, fleet.due[slot]), _slot_end(fleet, slot)
+        first_due, end = min(first_due, fleet.due[slot]), slot_end(fleet, slot)
         fleet.plan[slot], soonest = end, min(soonest, end)
     row.replan_at, fleet.slot_free[machine] = first_due, soonest
     ticket, unplanned = row.head, row.queued_work
@@ -219,7 +219,7 @@ def look_past_waiters(fleet: Fleet) -> None:
                 task = fleet.tickets[fleet.holder[slot]]
                 waits = can_be_passed(fleet, task)
                 link_free = min(link_free, task.upload_from if waits else np.inf)
-                slot_free = min(slot_free, fleet.now if waits else _slot_end(fleet, slot))
+                slot_free = min(slot_free, fleet.now if waits else slot_end(fleet, slot))
         if waiter != NONE and can_be_passed(fleet, fleet.tickets[waiter]):
             link_free = min(link_free, fleet.tickets[waiter].upload_from)
         slot_free += row.urgent_work / slots * (row.last_urgent != NONE)
@@ -238,7 +238,7 @@ def can_be_passed(fleet: Fleet, task: Task) -> bool:
 
 
 @helper
-def _slot_end(fleet: Fleet, slot: int) -> float:
+def slot_end(fleet: Fleet, slot: int) -> float:
     if fleet.due[slot] >= fleet.now:
         return fleet.due[slot]
     holder = fleet.tickets[fleet.holder[slot]]

@@ -74,14 +74,40 @@ def seconds_back(places: Places, machine: int, bits: float) -> float:
 
 
 @routine
+def sweep_from(places: Places, end: int) -> None:
+    """Outward from the end of a route, which may be a machine."""
+    routes = places.routes
+    start = places.reaches[location_of(routes, end)]
+    start.latency = start.wait = start.per_bit = start.harm = 0.0
+    if end >= routes.locations:
+        _extend(
+            places, start, start, routes.first_own + len(routes.machine_at) + end - routes.locations
+        )
+    _sweep_on(places, widened(location_of(routes, end)), widened(OUTWARD))
+
+
+@helper
+def onto_machine(places: Places, machine: int) -> Reach:
+    """From the start of the last sweep, which was outward."""
+    return _with_own_link(places, machine, OUTWARD)
+
+
+@helper
 def sweep(places: Places, root: int, direction: int) -> int:
     """Fill `reaches` along the routes between a location and the machines. Gives the number of its tree."""
+    start = places.reaches[root]
+    start.latency = start.wait = start.per_bit = start.harm = 0.0
+    return _sweep_on(places, root, direction)
+
+
+@routine
+def _sweep_on(places: Places, root: int, direction: int) -> int:
     routes, reaches = places.routes, places.reaches
-    tree = tree_of(routes, root, direction)
+    tree, latency = tree_of(routes, root, direction), reaches[root].latency
     first = tree * routes.locations
     for location in routes.machine_at:  # until a route to it is found
         reaches[location].latency = NEVER
-    reaches[root].latency = reaches[root].wait = reaches[root].per_bit = reaches[root].harm = 0.0
+    reaches[root].latency = latency
     for at in range(routes.trees[tree].count):
         here = routes.steps[first + at].order
         way = routes.steps[first + here].way
@@ -125,7 +151,7 @@ def _foresee_fetch(fleet: Fleet, places: Places, task: Task) -> None:
         places, task.asset, fetch_of(places, task.asset, 0, places.device), places.source
     )
     origin = origin if fetched.follows else fetched.origin
-    sweep(places, location_of(places.routes, origin), widened(OUTWARD))
+    sweep_from(places, widened(origin))
     for machine in range(len(fleet.slots)):
         fetch, reach = (
             fetch_of(places, task.asset, machine, places.device),

@@ -15,7 +15,7 @@ from fogline.report.svg import remove_other_figures
 FILES = {
     "comparison": (
         *("report.html", "summary.csv", "runs.csv", "results.json"),
-        *("tasks.parquet", "rates.parquet"),
+        *("tasks.parquet", "steps.parquet", "rates.parquet"),
     ),
     "sweep": ("report.html", "summary.csv", "sweep.parquet", "finished.jsonl"),
     "reproduction": ("report.html",),

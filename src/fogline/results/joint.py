@@ -51,7 +51,7 @@ class JointResults(TaskResults):
 
     @property
     def logs(self) -> dict[str, pl.DataFrame | None]:
-        return {"tasks.parquet": self.log, "rates.parquet": self.rate_log}
+        return super().logs | {"rates.parquet": self.rate_log}
 
     @property
     def roles(self) -> dict[str, str]:

@@ -58,10 +58,6 @@ class PlacementResults(TaskResults):
     learned_online: bool
 
     @property
-    def logs(self) -> dict[str, pl.DataFrame | None]:
-        return {"tasks.parquet": self.log}
-
-    @property
     def facts(self) -> dict[str, Any]:
         return {
             "tasks": self.count,

@@ -36,6 +36,22 @@ class TaskResults(Results):
     groups: dict[str, Callable[[], pl.DataFrame]]
     """The tables by kind, device, link and machine, which are made when they are asked for."""
     topology: Topology | None
+    step_log: pl.DataFrame | None
+    """Where there are workflows. With no log, it has only the first of each run."""
+
+    @property
+    def logs(self) -> dict[str, pl.DataFrame | None]:
+        return {
+            "tasks.parquet": self.log,
+            "steps.parquet": None if self.log is None else self.step_log,
+        }
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        """A row for each run of a workflow's step: policy, seed, task, step, machine, start and finish."""
+        if self.log is None or self.step_log is None:
+            raise InputError("No log of steps was kept. That takes workflows, and log=True.")
+        return self.step_log
 
     @property
     def tasks(self) -> pl.DataFrame:

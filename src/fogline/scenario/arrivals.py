@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fogline.compiled.functions import kernel
 from fogline.scenario.distributions import stream
-from fogline.scenario.placement import Bursts, Daily, Tasks
+from fogline.scenario.tasks import Bursts, Daily, Tasks
 
 Times = NDArray[np.float64]
 

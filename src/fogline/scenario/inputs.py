@@ -13,6 +13,7 @@ from fogline.scenario.network.whereabouts import find_whereabouts, logged_names
 from fogline.scenario.schema import Scenario
 from fogline.scenario.sources import NO_DEVICE, Sources
 from fogline.scenario.traces import load_workload
+from fogline.scenario.workflows.reading import with_workflows
 from fogline.scenario.workload import Workload
 from fogline.tables.table import label_key
 
@@ -28,8 +29,9 @@ def read_inputs(scenario: Scenario) -> Inputs:
     """Where there are two logs, time starts with whichever begins first."""
     workload = None
     if scenario.tasks:
-        workload = load_workload(scenario.tasks, bool(scenario.devices), bool(scenario.assets))
-        workload = with_needs(scenario, workload)
+        has_devices = bool(scenario.document.get("devices") or scenario.has_network)
+        workload = load_workload(scenario.tasks, has_devices, bool(scenario.assets))
+        workload = with_needs(scenario, with_workflows(scenario, workload))
     if workload and (duration := workload.tasks.duration):
         count = max(round(duration * workload.tasks.speedup * scenario.task_rate), 1)
         workload = replace(workload, count=count)

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from fogline.errors import InputError, quote, suggest
 from fogline.scenario.distributions import Distribution
 from fogline.scenario.kinds import Needs
-from fogline.scenario.placement import Assets, Kind
+from fogline.scenario.placement import Assets
 from fogline.scenario.schema import Scenario
+from fogline.scenario.tasks import Kind
 from fogline.scenario.workload import Workload
 from fogline.tables.table import label_key
 from fogline.units import written
@@ -57,7 +58,8 @@ def with_needs(scenario: Scenario, workload: Workload) -> Workload:
         scenario.assets, names, named, {label_key(x): n for n, x in enumerate(names)}
     )
     entries, blank = {label_key(kind.name): kind for kind in tasks.kinds}, Kind()
-    kinds = [entries.get(label_key(name), blank) for name in workload.kinds.names]
+    kinds: list[Any] = [entries.get(label_key(name), blank) for name in workload.kinds.names]
+    kinds[len(kinds) - len(workload.kinds.of_steps) :] = workload.kinds.of_steps
     of_kinds = {
         "asset": np.array(
             [assets.number(k.asset or tasks.asset, f"{scenario.name}: tasks") for k in kinds]
@@ -101,6 +103,8 @@ def with_needs(scenario: Scenario, workload: Workload) -> Workload:
     )
     workload = replace(workload, trace=trace, kinds=replace(workload.kinds, needs=needs))
     _check_fit(scenario, workload, of_kinds, np.append(sizes, 0))
+    if trace and workload.kinds.of_steps:
+        _check_fit(scenario, replace(workload, trace={}), of_kinds, np.append(sizes, 0))
     return workload
 
 
@@ -110,17 +114,19 @@ def _check_fit(
     trace, names = workload.trace, workload.kinds.names
     kind = trace.get("kind", np.arange(len(names)))
     asset, slots, own = (trace.get(role, of_kinds[role][kind]) for role in of_kinds)
-    memory, keys, fits = own + sizes[asset], list(map(label_key, names)), np.zeros(len(kind), bool)
+    memory, keys, fits = own + sizes[asset], workload.kinds.keys, np.zeros(len(kind), bool)
     shapes = {
         (m.slots, m.memory or np.inf, tuple(m.kinds or ())) for m in scenario.machines if m.how_many
     }
     is_taken = np.zeros(len(names), bool)
     for most_slots, most_memory, only in shapes:
-        takes = np.isin(keys, list(map(label_key, only))) if only else np.ones(len(keys), bool)
+        named = set(map(label_key, only))
+        takes = np.array([not only or not named.isdisjoint(each) for each in keys])
         fits |= takes[kind] & (slots <= most_slots) & (memory <= most_memory)
         is_taken |= takes
     for at in np.flatnonzero(~fits & is_taken[kind])[:1]:
-        which = f"the kind {quote(names[kind[at]])}"
+        is_step = kind[at] >= len(names) - len(workload.kinds.of_steps)
+        which = f"the {'step' if is_step else 'kind'} {quote(names[kind[at]])}"
         if trace:
             which = f"task {at:,} (from 0, in the order of arrival)" + f", of {which}," * bool(
                 names[kind[at]]

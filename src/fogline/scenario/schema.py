@@ -25,15 +25,15 @@ from fogline.scenario.placement import (
     MAX_MACHINES,
     MAX_RESTRICTED_KINDS,
     MAX_SLOTS,
-    MAX_TASKS,
     Assets,
     Machines,
     Outages,
     Placement,
-    Tasks,
 )
 from fogline.scenario.serving import Serve, name_of, without_secrets
 from fogline.scenario.signals import Mqtt
+from fogline.scenario.tasks import MAX_TASKS, Tasks
+from fogline.scenario.workflows.schema import SOURCE
 from fogline.tables.table import label_key
 
 VERSION = 1
@@ -60,6 +60,7 @@ class Scenario(Section):
     _document: dict[str, Any] = PrivateAttr(default_factory=dict)
     _folder: Path = PrivateAttr(Path())
     _topology: Topology | None = PrivateAttr(None)
+    _is_star: bool = PrivateAttr(False)
     _cells: Any = PrivateAttr(None)
 
     @property
@@ -84,8 +85,13 @@ class Scenario(Section):
 
     @property
     def topology(self) -> Topology | None:
-        """Its locations and links, if it has a network."""
+        """Its locations and links, if it has a network or workflows."""
         return self._topology
+
+    @property
+    def has_network(self) -> bool:
+        """Of its own, and not just the one location that workflows need."""
+        return self._topology is not None and not self._is_star
 
     @property
     def cells(self) -> NDArray[np.int64]:
@@ -135,7 +141,11 @@ class Scenario(Section):
             or any(e.at for e in (*self.machines, *self.devices))
         ):
             self._take_places(is_served(info))
-        for number in (n for n, each in enumerate(self.assets) if each.size and not self.topology):
+        elif self.tasks and any(k.is_workflow for k in self.tasks.kinds) and not is_served(info):
+            self._make_star(self.tasks)
+        for number in (
+            n for n, each in enumerate(self.assets) if each.size and not self.has_network
+        ):
             raise KeyProblem(f"assets[{number}].size", "needs a network to cross. Add [[links]].")
         lends = self.fragments or self.devices or self.emergencies
         if self.machines or self.tasks or self.outages or self.assets or not lends:
@@ -143,6 +153,15 @@ class Scenario(Section):
         if lends:
             self._check_lending(is_served(info))
         return self
+
+    def _make_star(self, tasks: Tasks) -> None:
+        """Workflows need a network. With none, all machines and devices are at one location."""
+        self._is_star, devices = True, self.devices
+        if not any(any(each.sends) for each in devices) and not (devices and tasks.file):
+            devices = [*devices, Devices.model_validate({"name": SOURCE, "sends": 1})]
+        for key, entries in (("machines", self.machines), ("devices", devices)):
+            vars(self)[key] = [each.model_copy(update={"at": SOURCE}) for each in entries]
+        self._take_places(False)
 
     def _take_places(self, is_live: bool) -> None:
         """Read the network, and put each machine and device in it."""
@@ -154,7 +173,9 @@ class Scenario(Section):
         if not topology.names:
             raise KeyProblem("network", "has no locations. Add [[links]], or give a `file`.")
         if self.placement.link == "reserved":
-            raise KeyProblem("placement.link", "cannot be reserved in a network. Remove it.")
+            raise KeyProblem(
+                "placement.link", "cannot be reserved in a network, or for workflows. Remove it."
+            )
         vars(self)["machines"] = sited_machines(topology, self.machines)
         if self.tasks and not is_live:
             vars(self)["devices"] = sited_devices(topology, self.devices, movement)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fogline.errors import InputError, listed
+from fogline.errors import InputError, listed, quote
 from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.fields import SMALLEST
 from fogline.scenario.kinds import Kinds
@@ -86,6 +86,8 @@ def draw_site(scenario: Scenario, kinds: Kinds, seed: int, has_rooms: bool = Fal
     timeouts = [np.inf if each.always_on else scenario.placement.idle_timeout for each in groups]
     pool_of, pools = _pools(scenario, kinds)
     pools, slots = pools[:, group], np.array([each.slots for each in groups], np.int64)[group]
+    if kinds.of_steps:
+        pool_of, pools = _with_pins(scenario, kinds, pool_of, pools, slots, group)
     price, rooms = np.array([each.price for each in groups])[group], None
     are_special = (
         m.speed_for or m.discipline == "shared" or m.max_waiting is not None for m in groups
@@ -129,9 +131,12 @@ def _rooms(
 ) -> Rooms:
     machines, needs = scenario.machines, kinds.needs
     speeds = [{label_key(kind): each for kind, each in m.speed_for.items()} for m in machines]
-    rows = {key: row for row, key in enumerate(sorted(set().union(*speeds)), 1)}
+    stretch_of, rows = _by_names(kinds, set().union(*speeds))
     given = np.array(
-        [[np.nan] * len(speeds), *([each.get(key, np.nan) for each in speeds] for key in rows)]
+        [
+            [next((each[key] for key in keys if key in each), np.nan) for each in speeds]
+            for keys in rows
+        ]
     )
     memory = np.array([each.memory or np.inf for each in machines])[group]
     slots = np.array([each.slots for each in machines], float)[group]
@@ -141,7 +146,7 @@ def _rooms(
         max_waiting=np.array(waiting, float)[group],
         is_shared=np.array([each.discipline == "shared" for each in machines])[group],
         stretches=np.ascontiguousarray(np.nan_to_num(speed / given[:, group], nan=1.0)),
-        stretch_of=np.array([rows.get(label_key(name), 0) for name in kinds.names]),
+        stretch_of=stretch_of,
         max_passed_over=scenario.placement.max_passed_over,
         sizes=needs.sizes if needs else np.zeros(0),
         loads=np.array([each.mean if each else np.nan for each in needs.loads] if needs else []),
@@ -161,19 +166,56 @@ def idle_machine_notes(scenario: Scenario, kinds: Kinds) -> list[str]:
         for each in scenario.machines
         for kind in (*(each.kinds or ()), *each.speed_for)
     }
-    absent = [named[key] for key in sorted(named.keys() - set(map(label_key, kinds.names)))]
+    absent = [named[key] for key in sorted(named.keys() - set().union(*kinds.keys))]
     return [f"Machines name the kinds {listed(absent)}, which no task has."] if absent else []
+
+
+def _by_names(kinds: Kinds, named: set[str]) -> tuple[NDArray[np.int64], list[tuple[str, ...]]]:
+    """Group the kinds by those of their keys that are among some. The first group has none."""
+    groups: dict[tuple[str, ...], int] = {(): 0}
+    own = (tuple(key for key in keys if key in named) for keys in kinds.keys)
+    return np.array([groups.setdefault(keys, len(groups)) for keys in own]), list(groups)
+
+
+def _with_pins(
+    scenario: Scenario,
+    kinds: Kinds,
+    pool_of: NDArray[np.int64],
+    pools: NDArray[np.bool_],
+    slots: NDArray[np.int64],
+    group: NDArray[np.int64],
+) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    memory, needs = np.array([m.memory or np.inf for m in scenario.machines])[group], kinds.needs
+    pinned: dict[tuple[int, tuple[int, ...]], int] = {}
+    rows = list(pools)
+    for kind, step in enumerate(kinds.of_steps, len(kinds.names) - len(kinds.of_steps)):
+        if step.pinned:
+            if (key := (pool_of[kind], step.pinned)) not in pinned:
+                pinned[key] = len(rows)
+                rows.append(pools[pool_of[kind]] & np.isin(np.arange(len(slots)), step.pinned))
+            pool_of[kind], least = pinned[key], needs.least(kind) if needs else (1, 0.0)
+            if not (rows[pinned[key]] & (slots >= least[0]) & (memory >= least[1])).any():
+                raise InputError(
+                    f"{scenario.name}: the step {quote(step.names[0])} is pinned to machines that do"
+                    " not take its kind, or lack the slots or the memory."
+                )
+    if len(rows) > min(_MOST_POOLS, 2e7 / len(slots)):
+        raise InputError(f"{scenario.name}: steps are pinned in too many ways ({len(rows):,}).")
+    return pool_of, np.array(rows)
 
 
 def _pools(scenario: Scenario, kinds: Kinds) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """The pool of each kind, and the groups of machines in each pool."""
     takes = [each.kinds and set(map(label_key, each.kinds)) for each in scenario.machines]
-    named = sorted(set().union(*filter(None, takes)))
+    named = set().union(*filter(None, takes))
     if not named:
         return np.zeros(len(kinds.names), np.int64), np.ones((1, len(takes)), bool)
-    number = {key: place for place, key in enumerate(named)}
-    row = np.array([number.get(label_key(name), len(named)) for name in kinds.names])
-    rows = np.array([[not only or key in only for only in takes] for key in [*named, None]])
+    row, distinct = _by_names(kinds, named)
+    rows = np.array(
+        [[not only or not only.isdisjoint(keys) for only in takes] for keys in distinct]
+    )
+    rows = np.vstack([rows, np.ones(len(takes), bool)])
+    row[kinds.unplaced] = len(distinct)
     rows &= np.array([each.how_many > 0 for each in scenario.machines])
     if unplaced := [kinds.names[kind] for kind in np.flatnonzero(rows.sum(axis=1)[row] == 0)]:
         raise InputError(

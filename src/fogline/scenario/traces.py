@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from fogline.errors import InputError, listed, quote
 from fogline.scenario.kinds import Kinds
 from fogline.scenario.logs import Log
-from fogline.scenario.placement import Tasks
 from fogline.scenario.sources import Columns
+from fogline.scenario.tasks import Tasks
 from fogline.scenario.windows import Excerpt
 from fogline.scenario.workload import Workload
 from fogline.tables.order import direction
@@ -71,7 +71,9 @@ def _numbers(log: Log, tasks: Tasks) -> tuple[Columns, float]:
     present = [role for role in _TIMES if role in log.columns]
     times = sorted(present, key=lambda role: role not in tasks.columns)[:2]
     has_cycles = len(times) < 2 and {"size", "cycles_per_bit"} <= log.columns.keys()
-    declares_runtimes = has_cycles or tasks.runtime or any(kind.runtime for kind in tasks.kinds)
+    declares_runtimes = (
+        has_cycles or tasks.runtime or any(k.runtime or k.is_workflow for k in tasks.kinds)
+    )
     if len(times) < 2 and not (times == ["arrival"] and declares_runtimes):
         raise log.lacks("two of arrival, end and runtime", 'arrival = "...", runtime = "..."')
     instants: list[str] = [role for role in ("arrival", "end") if role in times]

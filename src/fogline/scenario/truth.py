@@ -133,6 +133,7 @@ def _draw_network(
         bandwidth=drawn.clip(SMALLEST)[[distinct[way] for way in ways]],
         machine_at=at,
         tier=tiers_of(whereabouts.hops[at], [each.tier for each in machines]),
+        is_star=not scenario.has_network,
         is_fair=not scenario.network or scenario.network.sharing == "fair",
         devices=len(whereabouts.homes),
         moves=movement is not None,

@@ -11,9 +11,10 @@ from fogline.errors import InputError
 from fogline.scenario.arrivals import Arrivals
 from fogline.scenario.distributions import Distribution, Mixture, stream
 from fogline.scenario.kinds import Kinds
-from fogline.scenario.placement import Tasks
 from fogline.scenario.sources import Columns, Sources
+from fogline.scenario.tasks import Tasks
 from fogline.scenario.windows import Excerpt
+from fogline.scenario.workflows.drawing import draw_steps
 
 _DECADES = 1e9  # seconds; clocks further apart than this cannot be the same one
 BATCH = 16_384  # small enough to stay in the processor's cache
@@ -34,6 +35,8 @@ class Batch(NamedTuple):
     slots: NDArray[np.int64] = np.zeros(0, np.int64)
     memory: NDArray[np.float64] = np.zeros(0)
     load: NDArray[np.float64] = np.zeros(0)  # if it has to load its asset; NaN for the asset's own
+    # For a workflow, a row of its steps' run times (NaN for one that is skipped) and its files' sizes.
+    steps: NDArray[np.float64] = np.zeros((0, 0))
 
     @classmethod
     def empty(cls) -> Self:
@@ -55,6 +58,7 @@ class Workload:
     excerpt: Excerpt | None = None  # which of its file's tasks the trace has
     readings: list[str] = field(default_factory=list)  # what its file was read as
     assets: list[str] = field(default_factory=list)  # that the trace names, before `with_needs`
+    steps_each: float = 1.0  # of a task, in the mean
 
     @property
     def span(self) -> float:
@@ -94,7 +98,10 @@ class Workload:
         """Each `purpose` gets tasks of its own, so no learner trains on those that judge it."""
         sizes = Mixture([size or Distribution() for size in self.kinds.sizes])
         runtimes = Mixture([runtime or Distribution() for runtime in self.kinds.runtimes])
-        rngs = {part: stream(seed, f"{purpose} {part}") for part in ("size", "runtime", "result")}
+        rngs = {
+            part: stream(seed, f"{purpose} {part}")
+            for part in ("size", "runtime", "result", "steps")
+        }
         results = Mixture([size or Distribution() for size in self.kinds.result_sizes])
         deadlines = np.array([deadline or np.inf for deadline in self.kinds.deadlines])
         for given in self._births(seed, purpose, count):
@@ -112,7 +119,22 @@ class Workload:
                 given["deadline"] = np.where(given["urgent"], soon, given["deadline"])
             for role, values in self.kinds.needs.of_kinds.items() if self.kinds.needs else ():
                 given[role] = given[role] if role in given else values[given["kind"]]
-            yield Batch(**given)
+            yield from (
+                self._with_steps(given, rngs["steps"]) if self.kinds.workflows else [Batch(**given)]
+            )
+
+    def _with_steps(self, given: Columns, rng: np.random.Generator) -> Iterator[Batch]:
+        """In batches that have about as many steps as others have tasks."""
+        workflows = self.kinds.workflows
+        count = max(BATCH // max(each.graph.size for each in workflows.values()), 1)
+        for first in range(0, len(given["kind"]), count):
+            part = {name: column[first : first + count] for name, column in given.items()}
+            draw_steps(workflows, part, rng)
+            yield Batch(**part)
+
+    def tasks_for(self, steps: int) -> int:
+        """How many tasks have about so many steps."""
+        return max(round(steps / self.steps_each), min(steps, 1))
 
     def whole(self, seed: int) -> Batch:
         return Batch(*map(np.concatenate, zip(*self.batches(seed), strict=True)))

@@ -68,10 +68,15 @@ def train(
 ) -> None:
     """Learn from `tasks` tasks: generated ones that judge no policy, or a trace's, over again."""
     learner, most = curve.learner, workload.count if workload.trace else tasks
-    sample = next(workload.batches(seed, "checking", min(CHECK_TASKS, workload.count)))
+    sample = next(
+        workload.batches(seed, "checking", min(workload.tasks_for(CHECK_TASKS), workload.count))
+    )
     if checks:
         curve.note_greedy(truth, sample, seed)
-    rng, step = stream(seed, "exploring"), check_step(tasks)
+    rng, step = (
+        stream(seed, "exploring"),
+        workload.tasks_for(check_step(round(tasks * workload.steps_each))),
+    )
     done = 0
     while done < tasks:
         count = min(most, tasks - done)

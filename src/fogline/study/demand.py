@@ -13,6 +13,7 @@ from fogline.errors import InputError
 from fogline.scenario.truth import Truth, peaks
 from fogline.scenario.workload import Batch, Workload
 from fogline.study.network_demand import NetworkDemand
+from fogline.study.workflow_demand import WorkflowDemand
 
 _SAMPLE, _MOST_KINDS, _MOST_SHARES = 100_000, 30, 50_000
 
@@ -46,7 +47,13 @@ class Demand:
         stretches = rooms.stretches[pairs[:, 1]] if rooms else np.ones(site.pools.shape)
         power = site.pools * site.slots * site.speed
         self._stretch = (power.sum(axis=1) / (power / stretches).sum(axis=1))[site.pool_of]
-        self._senders, self._warm_up = truth.senders, warm_up
+        self._warm_up, self._least, self._tasks, self._of_devices = warm_up, 0.0, 0, []
+        if (
+            senders := truth.senders
+        ):  # the seconds a byte, and the speed. A last entry stands for no device
+            rates = np.append(peaks(senders.bandwidth, senders.link_steps), 0)
+            self._of_devices = [8 / np.where(rates, rates, np.inf), np.append(senders.speed, 0)]
+        self._workflows = WorkflowDemand(truth) if site.kinds.workflows else None
         self._kinds = np.zeros((3, len(site.pool_of)))  # tasks, sizes and run times in a sample
         self.network = NetworkDemand(truth, site, stretches) if site.network else None
         bandwidth, speed = truth.at_best()
@@ -73,55 +80,68 @@ class Demand:
 
     def watch(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Count the tasks on their way to a run."""
-        if senders := self._senders:  # a last entry stands for no device
-            rates = np.append(peaks(senders.bandwidth, senders.link_steps), 0)
-            per_byte, speeds = 8 / np.where(rates, rates, np.inf), np.append(senders.speed, 0)
         for whole in batches:
             first = np.searchsorted(whole.arrival, self._warm_up)
             batch = Batch._make(column[first:] for column in whole)
-            moved = batch.size + batch.result_size if len(batch.result_size) else batch.size
-            own = (per_byte[batch.device], speeds[batch.device]) if senders else (np.zeros(0),) * 2
-            _add(self._sums, batch.kind, moved, batch.runtime, *own)
-            if self.network:
-                self.network.add(batch, *own)
-            if len(batch.result_size):  # results count for the floor, but hold no link or slot
-                pools = self._site.pool_of[batch.kind]
-                self._sums.pools["size"][:] -= np.bincount(
-                    pools, batch.result_size, len(self._sums.pools)
-                )
-            if len(batch.slots) or (self._stretch != 1).any():  # these count for the load
-                work = (
-                    batch.runtime
-                    * self._stretch[batch.kind]
-                    * (batch.slots if len(batch.slots) else 1)
-                )
-                pools, more = self._site.pool_of[batch.kind], work - batch.runtime
-                self._sums.pools["runtime"][:] += np.bincount(pools, more, len(self._sums.pools))
-                batch = batch._replace(runtime=work)
-            if self._kinds[0].sum() < _SAMPLE:
-                for sums, weights in zip(
-                    self._kinds, (None, batch.size, batch.runtime), strict=True
-                ):
-                    sums += np.bincount(batch.kind, weights, len(sums))
+            batch, steps = self._workflows.split(batch) if self._workflows else (batch, [])
+            for each in steps:
+                self._count(each)
+            self._least, self._tasks = (
+                self._least + self._count(batch),
+                self._tasks + len(batch.kind),
+            )
             self._sums.span = whole.arrival[-1] - self._warm_up
             yield whole
+
+    def _count(self, batch: Batch) -> float:
+        """Gives the sum of its floors."""
+        before = (self.network or self._sums).least
+        moved = batch.size + batch.result_size if len(batch.result_size) else batch.size
+        own = [each[batch.device] for each in self._of_devices] or [np.zeros(0)] * 2
+        _add(self._sums, batch.kind, moved, batch.runtime, *own)
+        if self.network:
+            self.network.add(batch, *own)
+        if len(batch.result_size):  # results count for the floor, but hold no link or slot
+            pools = self._site.pool_of[batch.kind]
+            self._sums.pools["size"][:] -= np.bincount(
+                pools, batch.result_size, len(self._sums.pools)
+            )
+        if len(batch.slots) or (self._stretch != 1).any():  # these count for the load
+            work = (
+                batch.runtime * self._stretch[batch.kind] * (batch.slots if len(batch.slots) else 1)
+            )
+            pools, more = self._site.pool_of[batch.kind], work - batch.runtime
+            self._sums.pools["runtime"][:] += np.bincount(pools, more, len(self._sums.pools))
+            batch = batch._replace(runtime=work)
+        if self._kinds[0].sum() < _SAMPLE:
+            for sums, weights in zip(self._kinds, (None, batch.size, batch.runtime), strict=True):
+                sums += np.bincount(batch.kind, weights, len(sums))
+        return (self.network or self._sums).least - before
 
     @property
     def floor(self) -> float:
         """The mean, over tasks, of the least upload and run on any machine that may take it.
 
         A device's own link counts too, and so does a run on the device if that is quicker.
+        For a workflow it is the critical path.
         """
-        return (self.network or self._sums).least / int(self._sums.pools["tasks"].sum())
+        if workflows := self._workflows:
+            return (self._least + workflows.paths) / (self._tasks + workflows.tasks)
+        return self._least / self._tasks
 
     @cached_property
     def load(self) -> float:
         """The rate of tasks, over the rate that the machines and any network can carry."""
-        return (
+        load = (
             self.network.load(self._of_machines, self.seconds)
             if self.network
             else self._of_machines
         )
+        if (
+            self._workflows
+        ):  # the last of which may need all the machines for longer than its critical path
+            load /= 1 + load * (load > 1) / (self._tasks + self._workflows.tasks)
+        return load
 
     @property
     def _of_machines(self) -> float:
@@ -212,7 +232,10 @@ def check_backlog(truth: Truth, workload: Workload) -> None:
         return
     bandwidth, speed = truth.at_best()
     demand = Demand(replace(truth, site=replace(truth.site, bandwidth=bandwidth, speed=speed)))
-    sampled = sum(len(batch.kind) for batch in demand.watch(workload.batches(0, count=_SAMPLE)))
+    sampled = sum(
+        len(batch.kind)
+        for batch in demand.watch(workload.batches(0, count=workload.tasks_for(_SAMPLE)))
+    )
     # Twice the pace of the sample leaves room for a sample that is heavier than the rest.
     seconds_each = demand.load * demand.seconds / sampled / 2
     if seconds_each and workload.count - workload.span / seconds_each > MAX_BACKLOG:

@@ -14,6 +14,7 @@ import fogline.lending.policies.adaptive
 import fogline.placement.policies.heuristics  # isort: skip
 import fogline.placement.policies.affinity  # isort: skip
 import fogline.placement.policies.nearby  # isort: skip
+import fogline.placement.policies.planners  # isort: skip
 import fogline.placement.policies.adaptive.policy  # noqa: F401
 from fogline.compiled.functions import Hook
 from fogline.errors import InputError, quote, suggest

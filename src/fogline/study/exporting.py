@@ -29,6 +29,7 @@ def tasks(
         raise InputError(f"The scenario must have from 1 to {MAX_ROWS:,} tasks.")
     _say(workload.notes, workload.readings)
     columns = workload.whole(seed_list([seed])[0])._asdict()
+    del columns["steps"]
     table = pl.DataFrame({name: column for name, column in columns.items() if len(column)})
     if workload.sources:
         devices = pl.Series([*workload.sources.city.names, None])

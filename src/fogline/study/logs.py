@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from fogline.engine.meters import Outcome, Traffic, shares
 from fogline.errors import InputError
 from fogline.placement.fleet import OUTCOMES
+from fogline.scenario.kinds import Kinds
 from fogline.scenario.schema import Scenario
+from fogline.scenario.workflows.outline import ListedStep
 
 MAX_LOG_ROWS = 200_000_000
 
@@ -50,6 +52,28 @@ def task_log(
     return pl.DataFrame(columns, nan_to_null=True)
 
 
+def step_log(
+    outcome: Outcome, machines: list[str], kinds: Kinds, devices: list[str]
+) -> pl.DataFrame:
+    log, firsts, steps = outcome.steps, np.zeros(len(kinds.names), np.int64), list[ListedStep]()
+    for kind, workflow in kinds.workflows.items():
+        firsts[kind] = len(steps)
+        steps += workflow.graph.steps
+    step = firsts[log["kind"]] + log["step"]
+    place = np.where(log["place"] < len(machines), log["place"], len(machines) + log["device"])
+    return pl.DataFrame(
+        {
+            "task": log["task"],
+            "step": pl.Series([each.id for each in steps]).gather(step),
+            "machine": pl.Series([*machines, *devices]).gather(place),
+            **{name: log[name] for name in ("start", "finish", "ready")},
+            "name": pl.Series([each.name for each in steps]).gather(step),
+            "kind": pl.Series(kinds.names).gather(log["kind"]),
+            "critical": log["is_critical"],
+        }
+    )
+
+
 def group_table(
     key: str, names: list[str], runs: Sequence[tuple[str, NDArray[Any]]]
 ) -> pl.DataFrame:
@@ -74,7 +98,7 @@ def traffic_tables(
     scenario: Scenario, machines: list[str], runs: Sequence[tuple[str, Traffic | None]]
 ) -> dict[str, Callable[[], pl.DataFrame]]:
     """In a network, by link and by machine, as means over each policy's seeds."""
-    if (topology := scenario.topology) is None:
+    if (topology := scenario.topology) is None or not scenario.has_network:
         return {}
 
     def table(labels: Callable[[], dict[str, list[str]]], **columns: str) -> pl.DataFrame:

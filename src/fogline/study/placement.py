@@ -22,6 +22,7 @@ from fogline.placement.policies.affinity import FOR_ASSETS
 from fogline.placement.policies.base import HEURISTICS, Policy
 from fogline.placement.policies.learners import LEARNERS, MAX_MACHINES, Learner
 from fogline.placement.policies.nearby import FOR_NETWORKS
+from fogline.placement.policies.planners import FOR_WORKFLOWS, why_unfit
 from fogline.results.figures import mean_by
 from fogline.results.placement import UTILISATION, PlacementResults
 from fogline.results.tasks import MEAN_DELAY
@@ -54,6 +55,7 @@ class PlacementStudy(Study):
         self._reward: Any = None
         assert inputs.workload is not None
         self.workload, self.settings = inputs.workload, self.scenario.placement
+        self._train_tasks = self.workload.tasks_for(self.settings.learning.train_tasks)
         self.machines = [name for group in self.scenario.machines for name in group.names]
         outages = self.scenario.outages
         self.failures = load_failures(outages, self.machines, self.workload) if outages else None
@@ -101,8 +103,18 @@ class PlacementStudy(Study):
         field, sources = super().everyone(), self.workload.sources
         if not self.scenario.assets:
             field = [each for each in field if each.policy not in FOR_ASSETS]
-        if not self.scenario.topology:
+        if not self.scenario.has_network:
             field = [each for each in field if each.policy not in FOR_NETWORKS]
+        site = self.truth(0).site if self.workload.kinds.workflows else None
+        unfit = {name: why_unfit(name, site) if site else "" for name in FOR_WORKFLOWS}
+        field = [each for each in field if unfit.get(each.policy) is None]
+        self.note(
+            *(
+                f"{why[:-1]}, so it sits this out."
+                for name, why in unfit.items()
+                if why and name != "plan"
+            )
+        )
         if sources and not self.scenario.lends and sources.figure("speed").any():
             field += entrants(SIDES, ["placement"], offloads=True)["placement"]
         if len(self.machines) <= MAX_MACHINES:
@@ -130,7 +142,7 @@ class PlacementStudy(Study):
     ) -> Job[Run]:
         learning, frozen = _COSTS.get(entrant.policy, (1, 1))
         judged, trains = self.workload.count, entrant.learns and not self.workload.trace
-        trained = self.settings.learning.train_tasks if trains else 0
+        trained = self._train_tasks if trains else 0
         cost = trained * learning + judged * (learning if entrant.learns and not trains else frozen)
         run = partial(self.run, entrant, seed, keep_log, weighs_demand, keep_learner)
         return Job(run, trained + judged, cost / (trained + judged))
@@ -146,7 +158,7 @@ class PlacementStudy(Study):
                 truth,
                 self.workload,
                 seed,
-                self.settings.learning.train_tasks,
+                self._train_tasks,
                 watched,
                 checks,
             )
@@ -161,9 +173,7 @@ class PlacementStudy(Study):
             assert curve.best is not None
             kept = max(reversed(curve.points), key=lambda point: point["reward"])
             ending = f"Kept the check with the greatest reward. {line(kept)}"
-            seen = (
-                (self.excerpt.part(0, self.settings.learning.train_tasks),) if self.excerpt else ()
-            )
+            seen = (self.excerpt.part(0, self._train_tasks),) if self.excerpt else ()
             return replace(curve.best, trained_on=seen), [*map(line, some_of(curve.points)), ending]
 
         def tuned(progress: Progress) -> tuple[Trained, list[str]]:
@@ -179,7 +189,7 @@ class PlacementStudy(Study):
 
         if name == ADAPTIVE.name:
             return Job(tuned, ROUNDS * POPULATION)
-        return Job(run, self.settings.learning.train_tasks)
+        return Job(run, self._train_tasks)
 
     def results(self, runs: Sequence[Run]) -> PlacementResults:
         demands = [run.demand for run in runs if run.demand]

@@ -16,7 +16,7 @@ from fogline.scenario.workload import Workload
 from fogline.study.base import labelled
 from fogline.study.curves import Point
 from fogline.study.demand import Demand
-from fogline.study.logs import group_table, task_log, traffic_tables
+from fogline.study.logs import group_table, step_log, task_log, traffic_tables
 from fogline.units import number
 
 _CURVE = dict.fromkeys(("mean_delay", "utilisation", "reward", "q"), pl.Float64)
@@ -65,7 +65,13 @@ def shared_results(scenario: Scenario, workload: Workload, runs: Sequence[Run]) 
             ),
         }
         | traffic_tables(scenario, machines, [(r.label, r.outcome.traffic) for r in runs]),
-        "topology": scenario.topology,
+        "topology": scenario.topology if scenario.has_network else None,
+        "step_log": pl.concat(
+            labelled(step_log(run.outcome, machines, kinds, names[1]), run.label, run.seed)
+            for run in runs
+        )
+        if kinds.workflows
+        else None,
         "log": pl.concat(logs) if len(runs[0].outcome.log) else None,
     }
 

@@ -59,7 +59,9 @@ def tune(
             return Trial(
                 truth,
                 steady,
-                list(workload.batches(seed, purpose, TASKS * (1 + 3 * is_check))),
+                list(
+                    workload.batches(seed, purpose, workload.tasks_for(TASKS * (1 + 3 * is_check)))
+                ),
                 price,
             )
         part = workload.part(*parts[is_check])

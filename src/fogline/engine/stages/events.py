@@ -5,6 +5,7 @@ from fogline.engine.handing import (
     ANSWER,
     ARRIVE,
     AWAITING,
+    AWAITING_BOOT,
     AWAITING_FETCH,
     BEING_PLACED,
     CLEAR,
@@ -13,6 +14,8 @@ from fogline.engine.handing import (
     FETCHING,
     IN_TRANSFER,
     LOADING,
+    MACHINE_FAILS,
+    MACHINE_IS_GONE,
     MOVE_ON,
     ON_WAY_BACK,
     QUEUED,
@@ -27,6 +30,7 @@ from fogline.engine.handing import (
     tell,
     tell_network,
     tell_rooms,
+    tell_workflows,
 )
 from fogline.engine.stages.leaving import end_later, give_slot_back, leave_processor
 from fogline.engine.stages.running import queue, seat_unplanned
@@ -52,18 +56,13 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
         return NONE
     progress = world.progress[ticket]
     if rank == DEADLINES:
-        _drop(world, options, ticket)
+        drop(world, options, ticket)
     elif progress.stage < BEING_PLACED:
         return go_on(world, options, ticket, now)
-    elif progress.stage == IN_TRANSFER or progress.stage == FETCHING:
+    elif progress.stage in (IN_TRANSFER, AWAITING_BOOT, FETCHING):
         if progress.stage == IN_TRANSFER:
             progress.upload = world.claims.rows[ticket].seconds
-        if options.rooms and tell_network(world, options, ARRIVE, ticket):
-            return NONE
-        if options.rooms:
-            tell_rooms(world, options, MOVE_ON, ticket)
-        else:
-            queue(world, options, ticket, now)
+        arrive(world, options, ticket)
     elif LOADING <= progress.stage <= AWAITING:
         tell_rooms(world, options, MOVE_ON, ticket)
     elif progress.stage == UPLOADING:
@@ -82,14 +81,25 @@ def fire(world: World, options: Options, rank: int, now: float) -> int:
 
 
 @helper
-def _drop(world: World, options: Options, ticket: int) -> None:
-    """A task's deadline has come."""
+def arrive(world: World, options: Options, ticket: int) -> None:
+    """A task's input is on its machine, which is up; or else a fetch is."""
+    progress = world.progress[ticket]
+    progress.stage = FETCHING if progress.stage == FETCHING else IN_TRANSFER
+    if not options.rooms:
+        queue(world, options, ticket, world.fleet.now)
+    elif not tell_network(world, options, ARRIVE, ticket):
+        tell_rooms(world, options, MOVE_ON, ticket)
+
+
+@helper
+def drop(world: World, options: Options, ticket: int) -> None:
+    """A task's deadline has come, or a workflow has no more need of a step or a transfer."""
     fleet, progress = world.fleet, world.progress[ticket]
     progress.has_deadline = False
     _withdraw(world, options, ticket)
     if progress.stage == BEING_PLACED:
         remove_unplaced(fleet, ticket)
-        fleet.ended += 1
+        fleet.ended, options.retries = fleet.ended + 1, min(options.retries, fleet.unplaced_count)
     elif progress.stage == UPLOADING or progress.stage == RUNNING:
         give_slot_back(world, options, ticket, fleet.now, DROPPED)
     elif IN_TRANSFER <= progress.stage <= STRANDED:
@@ -115,6 +125,7 @@ def _befall(world: World, options: Options, machine: int, what: int) -> None:
     if what == FAILS:
         host.is_down = True
         tell_rooms(world, options, FAIL, machine)
+        tell_workflows(world, options, MACHINE_FAILS, machine)
         for holds_slot in range(2):  # those that wait go first, so that none gets a slot
             first, ticket = fleet.machines[machine].first_slot, fleet.machines[machine].head
             while ticket != NONE:
@@ -134,6 +145,7 @@ def _befall(world: World, options: Options, machine: int, what: int) -> None:
             world.progress[ticket].stage = BEING_PLACED
             world.tally.retries += fleet.tickets[ticket].number >= world.tally.first
             ticket = fleet.tickets[ticket].next
+        tell_workflows(world, options, MACHINE_IS_GONE, machine)
     else:
         host.is_down, host.up_at, world.links.links[machine].free_at = False, now, 0.0
         readmit(fleet, now, machine)

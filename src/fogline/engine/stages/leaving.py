@@ -11,13 +11,15 @@ from fogline.engine.handing import (
     REPLYING,
     RUNNING,
     START_WAITERS,
+    THROUGH,
     tell,
     tell_network,
     tell_rooms,
+    tell_workflows,
     wait,
 )
 from fogline.engine.stages.running import seat
-from fogline.engine.world import DEADLINES, Options, World
+from fogline.engine.world import DEADLINES, STEP, TASK, Options, World
 from fogline.models import links, slots
 from fogline.models.base import CANCEL
 from fogline.placement import core, sides
@@ -31,7 +33,7 @@ def end_run(world: World, options: Options | None, now: float) -> None:
     task, progress = fleet.tickets[ticket], world.progress[ticket]
     machine, outcome, is_home, is_routed = progress.processor, FINISHED, True, False
     if options is not None:
-        is_home = machine >= len(world.hosts)
+        is_home = machine >= len(world.hosts) or progress.role == STEP
         is_routed = options.network != 0 and not is_home
         task.reply *= is_routed  # in a network it is as foreseen, and the answer finds its own way
         if fleet.replies and not (is_home or is_routed):
@@ -98,6 +100,10 @@ def _end(world: World, options: Options | None, ticket: int, now: float, outcome
     task, finish = fleet.tickets[ticket], now
     if options is not None:
         finish, task.outcome = now + task.reply if outcome == FINISHED else now, outcome
+        if progress.role != TASK:
+            fleet.now = now
+            tell_workflows(world, options, THROUGH, ticket)
+            return
         tally.last_end = max(tally.last_end, finish)
         if progress.has_deadline:
             progress.has_deadline = False

@@ -30,7 +30,7 @@ from fogline.engine.handing import (
 )
 from fogline.engine.journeys import Journeys
 from fogline.engine.stages.leaving import end_later
-from fogline.engine.world import FETCH, MACHINE_LINKS, Options, World
+from fogline.engine.world import FETCH, MACHINE_LINKS, TASK, Options, World
 from fogline.models.base import FORESEE, START
 from fogline.models.movement import Traveller, move_on
 from fogline.placement import core, transit
@@ -51,7 +51,7 @@ def _handle(world: World, options: Options, what: int, ticket: int) -> int:
     )
     trip, first_machine = journeys.trips[ticket], journeys.places.routes.locations
     if what == SET_OUT:
-        traveller = _find(world, journeys, progress.device)
+        traveller = find(world, journeys, progress.device)
         if traveller.at < 0:
             _wait_for(world, options, journeys, ticket, widened(OUT_OF_RANGE))
             return 1
@@ -59,7 +59,7 @@ def _handle(world: World, options: Options, what: int, ticket: int) -> int:
     elif what == SEND:
         task.reply = reply_time(world.fleet, progress.processor, task)
         up_at, target = world.hosts[progress.processor].up_at, first_machine + progress.processor
-        _cross(world, options, ticket, (trip.source, target), 8 * task.size, up_at)
+        cross(world, options, ticket, (trip.source, target), 8 * task.size, up_at)
         return 1
     elif what == ANSWER:
         _answer(world, options, journeys, ticket)
@@ -75,7 +75,7 @@ def _handle(world: World, options: Options, what: int, ticket: int) -> int:
 
 
 @helper
-def _find(world: World, journeys: Journeys, device: int) -> Traveller:
+def find(world: World, journeys: Journeys, device: int) -> Traveller:
     """Bring a device up to now. Policies hear of its handovers, as a real network would tell them."""
     traveller = journeys.movement.travellers[device]
     while traveller.moves_at <= world.fleet.now:
@@ -100,7 +100,7 @@ def _wait_for(world: World, options: Options, journeys: Journeys, ticket: int, s
 
 
 @helper
-def _cross(
+def cross(
     world: World,
     options: Options,
     ticket: int,
@@ -121,7 +121,7 @@ def _foresee(
     places, progress, fleet = journeys.places, world.progress[ticket], world.fleet
     places.source, places.device = journeys.trips[ticket].source, progress.device
     if progress.stage == BORN:  # its device may yet keep it
-        at = _find(world, journeys, progress.device).at
+        at = find(world, journeys, progress.device).at
         places.source, fleet.uplink_delay = max(at, 0), fleet.uplink_delay + NEVER * (at < 0)
     if fills_columns:
         if len(journeys.network.changing):
@@ -133,8 +133,10 @@ def _foresee(
 def _answer(world: World, options: Options, journeys: Journeys, ticket: int) -> None:
     """A task's run has ended, or its device has moved since then."""
     task, progress, places = world.fleet.tickets[ticket], world.progress[ticket], journeys.places
-    at, counts = _find(world, journeys, progress.device).at, task.number >= world.tally.first
-    journeys.ran[progress.processor] += counts and progress.stage != UNDELIVERABLE
+    at, counts = find(world, journeys, progress.device).at, task.number >= world.tally.first
+    journeys.ran[progress.processor] += (
+        counts and progress.stage != UNDELIVERABLE and progress.role == TASK
+    )
     if places.fails_at_handover and at != journeys.trips[ticket].source:
         journeys.lost_at_handover += counts
         end_later(world, options, ticket, LOST)
@@ -142,7 +144,7 @@ def _answer(world: World, options: Options, journeys: Journeys, ticket: int) -> 
         _wait_for(world, options, journeys, ticket, widened(UNDELIVERABLE))
     else:
         progress.stage, origin = ON_WAY_BACK, places.routes.locations + progress.processor
-        _cross(world, options, ticket, (origin, at), 8 * task.result_size, world.fleet.now)
+        cross(world, options, ticket, (origin, at), 8 * task.result_size, world.fleet.now)
 
 
 @routine
@@ -197,7 +199,7 @@ def _begin_fetch(
     fetch.carrier, fetch.target = ticket, asker.processor
     origin = transit.origin_of(places, task.asset, fetch, journeys.trips[waiter].source)
     ends = origin, places.routes.locations + asker.processor
-    _cross(world, options, ticket, ends, places.fetched[task.asset].bits, fleet.now)
+    cross(world, options, ticket, ends, places.fetched[task.asset].bits, fleet.now)
 
 
 @helper

@@ -4,10 +4,14 @@ import numpy as np
 
 from fogline.compiled.functions import call, helper, pick, routine
 from fogline.engine.handing import (
+    ADOPT,
+    BEGIN,
     BEING_PLACED,
     BORN,
     BORN_WITH,
+    CROSS,
     FORESEE_CHOICE,
+    GATHER,
     GRANT,
     IN_TRANSFER,
     ON_OWN_LINK,
@@ -24,9 +28,10 @@ from fogline.engine.handing import (
     tell,
     tell_network,
     tell_rooms,
+    tell_workflows,
 )
 from fogline.engine.stages.running import queue
-from fogline.engine.world import ASK, DEADLINES, TASK, Options, World
+from fogline.engine.world import ASK, DEADLINES, FILE, STEP, TASK, WORKFLOW, Options, World
 from fogline.models import links
 from fogline.models.base import START
 from fogline.placement import core, sides
@@ -56,7 +61,8 @@ def be_born(world: World, options: Options | None) -> int:
         progress.device = options.device[index] if len(options.devices) else NONE
         task.device = NONE if progress.device == NONE else options.devices[progress.device].number
         progress.load, progress.stretch, progress.is_cold, task.reply = 0.0, 1.0, False, 0.0
-        progress.role = TASK
+        progress.role, task.step = TASK, NONE
+        tell_workflows(world, options, ADOPT, ticket)
         tell_rooms(world, options, BORN_WITH, ticket)
         if fleet.drops and task.deadline < np.inf:
             options.deadlines.rows[ticket].not_before, progress.has_deadline = task.deadline, True
@@ -84,11 +90,25 @@ def choose_side(world: World, options: Options, ticket: int) -> int:
             stays = call(options.runs_here, (fleet, task, options.runs_here_state))
     if stays <= 0:
         return MISANSWERED if stays else go_on(world, options, ticket, fleet.now)
-    sides.note_kept(fleet, own, task)
-    progress = world.progress[ticket]
-    progress.processor, progress.boot, progress.upload = len(world.hosts) + device, 0.0, 0.0
-    queue(world, options, ticket, fleet.now)
+    world.progress[ticket].processor = len(world.hosts) + device
+    if world.progress[ticket].role == WORKFLOW:
+        return tell_workflows(world, options, BEGIN, ticket)
+    run_on_device(world, options, ticket)
     return NONE
+
+
+@routine
+def run_on_device(world: World, options: Options, ticket: int) -> None:
+    progress = world.progress[ticket]
+    sides.note_kept(
+        world.fleet, options.own_processors[progress.device], world.fleet.tickets[ticket]
+    )
+    progress.processor, progress.boot, progress.upload = (
+        len(world.hosts) + progress.device,
+        0.0,
+        0.0,
+    )
+    queue(world, options, ticket, world.fleet.now)
 
 
 @routine
@@ -98,10 +118,14 @@ def go_on(world: World, options: Options, ticket: int, now: float) -> int:
     device = options.devices[progress.device]
     if progress.stage <= OUT_OF_RANGE and tell_network(world, options, SET_OUT, ticket):
         return NONE
+    if progress.role == WORKFLOW:  # whose files cross one by one
+        return tell_workflows(world, options, BEGIN, ticket)
     if progress.stage < ON_OWN_LINK and device.has_link:
         progress.stage = ON_OWN_LINK
     elif progress.stage < ON_UPLINK and device.has_uplink:
         progress.stage = ON_UPLINK
+    elif progress.role == FILE:
+        return tell_workflows(world, options, CROSS, ticket)
     else:
         progress.stage = BEING_PLACED
         core.offer(world.fleet, world.fleet.tickets[ticket], now)
@@ -148,7 +172,9 @@ def send(world: World, options: Options | None, ticket: int, machine: int) -> No
         tell_rooms(world, options, PLACED, ticket)
     if options is not None and (host.is_down or not options.plans_uploads):
         progress.stage = STRANDED if host.is_down else IN_TRANSFER
-        if not (host.is_down or tell_network(world, options, SEND, ticket)):
+        if progress.role == STEP:
+            tell_workflows(world, options, GATHER, ticket)
+        elif not (host.is_down or tell_network(world, options, SEND, ticket)):
             hand_over(world, options, IN_TRANSFER, START, fleet.now, ticket)
         if fleet.room.wish_count:
             tell_rooms(world, options, GRANT, NONE)

@@ -14,9 +14,10 @@ import numpy as np
 from fogline.live.placing.members import MODEL_WAYS, Member, Way
 from fogline.live.servers.catalogue import Catalogue, Shape
 from fogline.scenario.kinds import Kinds
-from fogline.scenario.placement import Placement, Tasks
+from fogline.scenario.placement import Placement
 from fogline.scenario.schema import Scenario
 from fogline.scenario.site import Rooms, Site
+from fogline.scenario.tasks import Tasks
 from fogline.tables.table import label_key
 
 MAX_KINDS = 1_000  # besides the declared; any more share one estimate

@@ -45,7 +45,7 @@ def _start(flows: Flows, now: float, ticket: int) -> None:
         number = _open(flows, now, key, claim.slots)
     stream = flows.streams[number]
     count_up(stream, now)
-    flow.stream, flow.ends_at, flow.child = number, stream.done + claim.amount, NONE
+    flow.stream, flow.key, flow.child = number, stream.done + claim.amount, NONE
     flow.order = flows.begun = flows.begun + 1
     stream.root, stream.count = meld(flows.flows, stream.root, ticket), stream.count + 1
     hop, alone, shared = stream.hop, np.inf, np.inf  # the rates to spare, on each sort of way
@@ -69,7 +69,7 @@ def _end(flows: Flows, now: float, ticket: int, is_through: bool) -> None:
     claim, number = flows.claims.rows[ticket], widened(flows.flows[ticket].stream)
     stream, ways = flows.streams[number], flows.routes.ways
     count_up(stream, now)
-    unsent = 0.0 if is_through else max(flows.flows[ticket].ends_at - stream.done, 0.0)
+    unsent = 0.0 if is_through else max(flows.flows[ticket].key - stream.done, 0.0)
     stream.root, stream.count = without(flows.flows, widened(stream.root), ticket), stream.count - 1
     hop, frees_others = stream.hop, False
     while hop != NONE:

@@ -24,7 +24,7 @@ _HOPS_EACH, _MOST_HOPS = 64, 20_000_000  # kept for a stream, in the mean, and f
 
 
 class Flow(Row):
-    ends_at: float  # its stream's `done`
+    key: float  # its stream's `done` when it ends
     order: int  # of its beginning
     stream: Small
     child: Small
@@ -140,5 +140,5 @@ def set_rate(flows: Flows, now: float, number: int, rate: float) -> None:
         flows.routes.ways[flows.hops[hop].way].used += more
         hop = flows.hops[hop].onward
     if stream.count:
-        left = flows.flows[stream.root].ends_at - stream.done
+        left = flows.flows[stream.root].key - stream.done
         schedule(flows.agenda, number, now + left / rate if left > 0 else now)

@@ -32,6 +32,10 @@ class Policy:
     uploaded: Hook | None = None
     goes_next: Hook | None = None
     is_blind: bool = False  # as in `Hooks`
+    # (fleet, run, state), when a workflow begins and after each of its steps. If it gives 1, the steps
+    # that are yet to be placed follow their trials.
+    plans: Hook | None = None
+    rehearses: bool = False  # whether that needs `Workflows.rehearse`
 
     def bind(self, state: Struct | None) -> Hooks:
         """The caller keeps `state` alive for as long as the result is in use."""

@@ -26,6 +26,7 @@ class NetworkPlan:
     bandwidth: NDArray[np.float64]  # of each way
     machine_at: NDArray[np.int64]
     tier: NDArray[np.int64]  # each machine's place in TIERS
+    is_star: bool  # it is only the one location that workflows need
     is_fair: bool
     devices: int
     moves: bool

@@ -23,7 +23,8 @@ from fogline.placement.estimates import (
 )
 from fogline.placement.fleet import BARRED, FINISHED, LOST, NONE, Fleet, Task
 from fogline.placement.forecast import expected_end, refresh
-from fogline.placement.policies.adaptive import assets, networks
+from fogline.placement.plans.times import MAX_MACHINES as MAX_PLANNED
+from fogline.placement.policies.adaptive import assets, networks, plans
 from fogline.placement.policies.adaptive.score import (
     Scorer,
     Weights,
@@ -56,6 +57,8 @@ class Adaptive(Struct):
     on_assets: int  # the address of its hook, or 0 where there are none
     navigator: networks.Navigator
     on_network: int  # likewise
+    searcher: int  # the address of its planner of workflows, or 0
+    on_workflows: int
     scans_all: bool
     target: float  # a delay, or 0
     share_over: float  # of tasks that may pass it; 0 if it is a target for the mean
@@ -75,7 +78,11 @@ def new_adaptive(site: Site, settings: Placement, weights: Floats | None = None)
     weights, target = shipped_weights() if weights is None else weights, settings.target
     price = max(price_of(settings.beta), _LEAST_PRICE) if target else price_of(settings.beta)
     keeper = assets.new_keeper(site, awake_costs(site))
-    return Adaptive(
+    is_planning = site.kinds.workflows and len(site.names) <= MAX_PLANNED
+    searcher = plans.new_searcher(site, awake_costs(site)) if is_planning else None
+    adaptive = Adaptive(
+        searcher=searcher.address if searcher else 0,
+        on_workflows=plans.HOOK.address if searcher else 0,
         scorer=new_scorer(site, weights, price, settings.idle_timeout, keeper.use, keeper.costs),
         keeper=keeper,
         on_assets=assets.HOOK.address if len(keeper.demands) else 0,
@@ -87,6 +94,8 @@ def new_adaptive(site: Site, settings: Placement, weights: Floats | None = None)
         target=target.seconds if target else 0.0,
         share_over=target.share_over if target else 0.0,
     )
+    adaptive.keep(searcher)
+    return adaptive
 
 
 def tuned_weights(trained: Trained) -> Floats:
@@ -139,6 +148,12 @@ def placed(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
     if not adaptive.scans_all:
         note_recent(adaptive.shortlist, fleet, machine)
     _tell_keeper(adaptive, fleet, task, assets.AFTER_CHOICE)
+
+
+def plan(fleet: Fleet, run: int, adaptive: Adaptive) -> int:
+    if not adaptive.searcher:
+        return 0
+    return call(adaptive.on_workflows, (fleet, run, adaptive.searcher, adaptive.scorer.price))
 
 
 def uploaded(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
@@ -214,4 +229,6 @@ POLICY = HEURISTICS["adaptive"] = Policy(
     finished=Hook(finished),
     uploaded=Hook(uploaded),
     goes_next=Hook(assets.goes_next),
+    plans=Hook(plan),
+    rehearses=True,
 )
