@@ -22,13 +22,13 @@ from fogline.compiled.structs import Floats, Ints, Row, Rows, Small, Struct, num
 from fogline.engine.graphs import Graphs
 from fogline.engine.journeys import make_room_in, new_network
 from fogline.models import network as network_model
-from fogline.models.base import CANCEL, FIRE, START, Claim, Claims, Model, models_of
+from fogline.models.base import CANCEL, FIRE, HOLD, RELEASE, START, Claim, Claims, Model, models_of
 from fogline.models.flows.streams import Flows
 from fogline.models.links import Links
 from fogline.models.network import CARRIED, CARRIER, Network
 from fogline.placement.fleet import Fleet
 from fogline.placement.forecast import is_awake, slot_end
-from fogline.placement.plans.times import duration, most_considered
+from fogline.placement.plans.times import duration, hold_up, most_considered
 from fogline.routes import new_routes, trace
 from fogline.scenario.site import Site
 from fogline.workflows import ENDED, SET_STAGE, Copy, Run, copy_at
@@ -58,7 +58,8 @@ class Stage(Struct):
     agenda: Agenda  # about a step that ends; or, from -1 down, a machine's busy slot and then its resting ones
     places: Rows[_Place]
     first_waiter: Ints  # for each transfer, a read
-    crowds: Floats  # for each way: the other tasks' transfers, in the fading mean
+    uses: Floats  # for each way: its use, in the fading mean
+    harms: Floats  # and the seconds that each bit on it would cost later tasks
     transfers: int = 0
     mark: int = 0
     touched: int = NONE
@@ -79,7 +80,8 @@ def set_up_stage(site: Site, fleet: Fleet, graphs: Graphs) -> None:
         agenda=new_agenda(size + int(site.slots.sum()) + len(site.names)),
         places=rows(_Place, len(site.names) + 1),
         first_waiter=np.zeros(size, np.int64),
-        crowds=np.zeros(len(routes.ways)),
+        uses=np.zeros(len(routes.ways)),
+        harms=np.zeros(len(routes.ways)),
     )
     graphs.workflows.rehearse, graphs.workflows.stage = HOOK.address, stage.address
     graphs.keep(stage)
@@ -92,8 +94,10 @@ def _handle(stage: Stage, what: int) -> int:
         return 0
     workflows, model, now = stage.graphs.workflows, stage.models[0], stage.fleet.now
     _set_places(stage, now)
+    _tell(stage, HOLD, now, NONE)
     for number in workflows.considered[: workflows.considered_count]:
         _begin(stage, workflows.runs[number], now)
+    _tell(stage, RELEASE, now, NONE)
     while True:
         _fill_slots(stage, now)
         now = min(next_time(stage.agenda), model.next_time)
@@ -104,22 +108,26 @@ def _handle(stage: Stage, what: int) -> int:
             cancel(stage.agenda, next_event(stage.agenda))
             _end(stage, subject, now)
         else:
-            transfer = call(model.hook, (model, model.state, widened(FIRE), now, widened(NONE)))
+            transfer = _tell(stage, FIRE, now, NONE)
             at = NONE if transfer == NONE else stage.first_waiter[transfer]
             while at != NONE:
                 read, at = workflows.reads[at], workflows.reads[at].waits_behind
                 _clear(stage, widened(read.step), widened(workflows.files[read.file].maker), now)
     for transfer in range(stage.transfers):
         if stage.network.transfers[transfer].phase:
-            call(model.hook, (model, model.state, widened(CANCEL), stage.fleet.now, transfer))
+            _tell(stage, CANCEL, stage.fleet.now, transfer)
     workflows.crowding = 0.0
-    for number in range(len(stage.crowds)):
+    for number in range(len(stage.harms)):
         way = stage.network.routes.ways[number]
-        workflows.crowding += (
-            way.carried / way.rate * stage.crowds[number] / (1 + stage.crowds[number])
-        )
+        workflows.crowding += way.carried * stage.harms[number]
         way.carried = 0.0
     return 0
+
+
+@helper
+def _tell(stage: Stage, what: int, now: float, transfer: int) -> int:
+    model = stage.models[0]
+    return call(model.hook, (model, model.state, widened(what), now, widened(transfer)))
 
 
 @helper
@@ -144,9 +152,12 @@ def _take_up_rates(stage: Stage) -> None:
         others, way.transfers = max(known.transfers - way.transfers, 0), 0
         spare = known.rate - known.used * others / max(known.transfers, 1) if real.is_fair else 0.0
         way.rate, way.is_down = max(spare, known.rate / (others + 1), 1e3), known.is_down
-        stage.crowds[number] += _FADING * (
-            others * (1 - way.rate / max(known.rate, 1e3)) - stage.crowds[number]
-        )
+        if not workflows.runs[
+            workflows.considered[0]
+        ].ended:  # births see a way as it is on the whole
+            use = known.used / max(known.rate, 1e3) if real.is_fair else min(known.transfers, 1)
+            stage.uses[number] += _FADING * (use - stage.uses[number])
+        stage.harms[number] = hold_up(stage.uses[number]) / max(known.rate, 1e3)
         if not real.is_fair:
             _links_at(stage.network.parts[CARRIER].state).links[number].rate = way.rate
     routes.epoch = real.routes.epoch
@@ -281,12 +292,14 @@ def _end(stage: Stage, subject: int, now: float) -> None:
             _clear(stage, child, subject, now)
         if trial.follower != NONE:
             _clear(stage, widened(trial.follower), subject, now)
+    _tell(stage, HOLD, now, NONE)
     _send_files(stage, subject, now)
+    _tell(stage, RELEASE, now, NONE)
 
 
 @routine
 def _send_files(stage: Stage, maker: int, now: float) -> None:
-    workflows, model = stage.graphs.workflows, stage.models[0]
+    workflows = stage.graphs.workflows
     step, origin = workflows.steps[maker], workflows.trials[maker].place
     run, machines = workflows.runs[step.run], stage.network.routes.locations
     for file in workflows.files[step.first_file : step.end_file]:
@@ -318,7 +331,7 @@ def _send_files(stage: Stage, maker: int, now: float) -> None:
                     )
                     claim.amount = bits
                     claim.not_before = max(_use(stage, origin, now), _use(stage, reader.place, now))
-                    call(model.hook, (model, model.state, widened(START), now, widened(transfer)))
+                    _tell(stage, START, now, transfer)
             if reader.waits > 0 and place.transfer == _THERE:
                 _clear(stage, widened(read.step), maker, now)
             elif reader.waits > 0:

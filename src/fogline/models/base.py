@@ -13,6 +13,10 @@ START = 0  # take a task, whose claim the engine has filled in
 CANCEL = 1  # give up a task that it has, and free what that held
 FIRE = 2  # its `next_time` has come. It gives the ticket of the task that is through, or NONE
 FORESEE = 3  # set a claim's `seconds` to how long it would take, were it started now
+HOLD, RELEASE = (
+    4,
+    5,
+)  # around many STARTs at one instant, so that a network is shared out anew only once
 
 
 class Model(Row):

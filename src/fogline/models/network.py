@@ -9,7 +9,7 @@ waits. One whose link fails goes on by another route, or waits until there is on
 from fogline.compiled.functions import Hook, call, helper, routine, widened
 from fogline.compiled.queues import NONE
 from fogline.compiled.structs import Ints, Row, Rows, Small, Struct, Tiny
-from fogline.models.base import CANCEL, FIRE, FORESEE, START, Claims, Model
+from fogline.models.base import CANCEL, FIRE, FORESEE, HOLD, RELEASE, START, Claims, Model
 from fogline.routes import Routes, trace
 from fogline.scenario.drift import Drift, rate_at
 from fogline.scenario.outages import IS_NOTICED, RECOVERS, OutageEvent
@@ -61,6 +61,9 @@ def _handle(model: Model, network: Network, what: int, now: float, ticket: int) 
             _wait(network, now, ticket, HELD, claim.not_before)
         else:
             _go_on(network, now, ticket)
+    elif what in (HOLD, RELEASE):
+        if network.is_fair:
+            _tell(network, CARRIER, what, now, NONE)
     elif what == CANCEL:
         _stop(network, now, ticket)
     elif parts[CARRIER].next_time <= now:

@@ -11,12 +11,13 @@ from fogline.compiled.heaps import meld, without
 from fogline.compiled.queues import NONE, push, remove
 from fogline.engine import handing
 from fogline.engine.graphs import Graphs
-from fogline.engine.handing import BORN_WITH, FORESEE_CHOICE, tell_rooms, wait
+from fogline.engine.handing import BORN_WITH, FORESEE_CHOICE, tell, tell_rooms, wait
 from fogline.engine.stages.events import arrive
 from fogline.engine.stages.files import aim, close_part, open_part, set_out, touch
 from fogline.engine.stages.on_network import find
 from fogline.engine.stages.setting_out import run_on_device
-from fogline.engine.world import STEP, Options, World
+from fogline.engine.world import MACHINE_LINKS, STEP, Options, World
+from fogline.models.base import HOLD, RELEASE
 from fogline.placement import core
 from fogline.placement.fleet import FINISHED
 from fogline.workflows import ENDED, HELD, PLACED, READY, WAITING, Run, Step, is_result
@@ -238,13 +239,15 @@ def end_step(world: World, options: Options, graphs: Graphs, number: int) -> Non
     )
     if run.outcome != NONE:
         return
-    graphs.skipped[0], count, at = number, 1, 0
+    graphs.skipped[0], count, at, is_replanned = number, 1, 0, 0
     while at < count:
         count, at = _free_children(world, options, graphs, graphs.skipped[at], count), at + 1
     if graphs.plans:
         locate(world, graphs, run)
-        if call(graphs.plans, (world.fleet, widened(step.run), world.policy.state)):
-            _follow_trials(world, options, graphs, run)
+        is_replanned = call(graphs.plans, (world.fleet, widened(step.run), world.policy.state))
+    tell(options, MACHINE_LINKS, HOLD, world.fleet.now, NONE)
+    if is_replanned:
+        _follow_trials(world, options, graphs, run)
     for ended in graphs.skipped[:count]:
         for file in workflows.files[
             workflows.steps[ended].first_file : workflows.steps[ended].end_file
@@ -253,6 +256,7 @@ def end_step(world: World, options: Options, graphs: Graphs, number: int) -> Non
             while copy != NONE:
                 set_out(world, options, graphs, copy)
                 copy = widened(workflows.copies[copy].sibling)
+    tell(options, MACHINE_LINKS, RELEASE, world.fleet.now, NONE)
 
 
 @helper

@@ -12,8 +12,8 @@ from fogline.compiled.agenda import (
 from fogline.compiled.functions import Hook, helper, routine, widened
 from fogline.compiled.heaps import meld, without
 from fogline.compiled.queues import NONE, push, remove
-from fogline.models.base import FIRE, FORESEE, START, Model
-from fogline.models.flows.solving import solve, solve_around, take_in
+from fogline.models.base import FIRE, FORESEE, HOLD, RELEASE, START, Model
+from fogline.models.flows.solving import note_change, solve, take_in
 from fogline.models.flows.streams import Flows, Stream, count_up, is_full, set_rate
 from fogline.scenario.drift import STEADY, step_after, step_at
 
@@ -22,8 +22,12 @@ def _handle(model: Model, flows: Flows, what: int, now: float, ticket: int) -> i
     """CANCEL leaves the bits that are unsent in the claim. FORESEE gives 1 if a link of the route is down."""
     if what == FORESEE:
         return _is_cut(flows, flows.streams[flows.flows[ticket].stream])
+    if what != START and flows.solved_count:
+        solve(flows, now)
     if what == START:
         _start(flows, now, ticket)
+    elif what in (HOLD, RELEASE):
+        flows.is_holding = what == HOLD
     elif what == FIRE and next_time(flows.changes) < next_time(flows.agenda):
         _take_step(flows, now, next_event(flows.changes))
     else:
@@ -58,10 +62,12 @@ def _start(flows: Flows, now: float, ticket: int) -> None:
                 _follow(flows, now, widened(flows.hops[hop].way))
             alone = min(alone, way.rate)
         way.transfers, hop = way.transfers + 1, flows.hops[hop].onward
-    if alone <= shared:
+    if alone <= shared and not flows.solved_count:
         set_rate(flows, now, number, min(alone, 1e300))
     else:
-        solve_around(flows, now, number)
+        note_change(flows, number)
+        if not flows.is_holding:
+            solve(flows, now)
 
 
 @helper
@@ -79,7 +85,8 @@ def _end(flows: Flows, now: float, ticket: int, is_through: bool) -> None:
         hop = flows.hops[hop].onward
     claim.amount = unsent
     if frees_others or stream.count:
-        solve_around(flows, now, number)
+        note_change(flows, number)
+        solve(flows, now)
     if not stream.count:
         _close(flows, number)
 
@@ -156,9 +163,8 @@ def _take_step(flows: Flows, now: float, way: int) -> None:
         pipe.step, pipe.loop_began, time = step_after(
             flows.drift, pipe.profile, pipe.step, pipe.loop_began
         )
-        flows.mark, flows.solved_count = flows.mark + 1, 0
         take_in(flows, way)
-        solve(flows, now, widened(NONE))
+        solve(flows, now)
     schedule(flows.changes, way, max(time, now))
 
 

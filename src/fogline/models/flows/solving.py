@@ -8,10 +8,13 @@ from fogline.models.flows.streams import FULL, Flows, Pipe, is_full, set_rate
 
 
 @helper
-def solve_around(flows: Flows, now: float, number: int) -> None:
-    flows.mark += 1
-    flows.streams[number].mark, flows.solved[0], flows.solved_count = flows.mark, number, 1
-    solve(flows, now, number)
+def note_change(flows: Flows, number: int) -> None:
+    """A stream has gained or lost a flow."""
+    stream = flows.streams[number]
+    stream.is_changed = True
+    if stream.mark != flows.mark:
+        stream.mark, flows.solved[flows.solved_count] = flows.mark, number
+        flows.solved_count += 1
 
 
 @helper
@@ -27,14 +30,16 @@ def take_in(flows: Flows, way: int) -> None:
 
 
 @routine
-def solve(flows: Flows, now: float, changed: int) -> None:
+def solve(flows: Flows, now: float) -> None:
     """The other streams keep their rates. If one of them proves to have too much, it is taken in too."""
     while not _fill(flows, _gather(flows)):
         pass
     for number in flows.solved[: flows.solved_count]:
         stream = flows.streams[number]
-        if number == changed or abs(stream.new_rate - stream.rate) > 1e-12 * stream.rate:
+        if stream.is_changed or abs(stream.new_rate - stream.rate) > 1e-12 * stream.rate:
+            stream.is_changed = False
             set_rate(flows, now, number, stream.new_rate)
+    flows.mark, flows.solved_count = flows.mark + 1, 0
 
 
 @helper

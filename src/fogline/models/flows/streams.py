@@ -44,6 +44,7 @@ class Stream(Row):
     root: Small  # the flow that ends first
     hop: Small  # its first
     next: Small  # in its bucket
+    is_changed: bool  # its count has, since it was last solved
 
 
 class Hop(Row):
@@ -85,7 +86,8 @@ class Flows(Struct):
     drift: Drift
     changes: Agenda  # event n is the next step of way n, while that carries anything
 
-    mark: int = 0  # counts the solvings
+    is_holding: bool = False  # flows that start are solved later, together
+    mark: int = 1  # counts the solvings
     gathering: int = 0  # and their rounds
     solved: Ints  # streams, and the ways that they cross
     solved_count: int = 0

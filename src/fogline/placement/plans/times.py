@@ -137,3 +137,9 @@ def duration(fleet: Fleet, workflows: Workflows, step: Step, machine: int) -> fl
                 rate = places.routes.ways[places.routes.first_own + machine].rate
                 seconds += places.fetched[asset].bits / max(rate, 1e3)
     return seconds
+
+
+@helper
+def hold_up(use: float) -> float:
+    """The seconds that a second on a link or a machine costs later tasks, where that is so much used."""
+    return use / (1 - 0.9 * use)

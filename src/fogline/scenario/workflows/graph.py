@@ -55,6 +55,11 @@ class Graph:
         return len(self.steps) + len(self.reads)
 
     @cached_property
+    def numbers(self) -> dict[str, int]:
+        """Of the steps, by their ids."""
+        return {each.id: number for number, each in enumerate(self.steps[1:-1], 1)}
+
+    @cached_property
     def are_at_source(self) -> NDArray[np.bool_]:
         return np.array([bool(each.pin) and label_key(each.pin) == SOURCE for each in self.steps])
 

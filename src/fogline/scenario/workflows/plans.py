@@ -1,7 +1,8 @@
 """A plan of the user's own: a machine for each step, in the order in which they are to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,25 +19,29 @@ class FixedPlan:
 
 
 def read_plan(plan: Mapping[str, str], graph: Graph, machines: Sequence[str]) -> FixedPlan:
-    steps = {label_key(each.id): n for n, each in enumerate(graph.steps) if each.id}
-    numbers = {label_key(name): n for n, name in enumerate(machines)}
-    chosen, ranks = np.full(len(graph.steps), -1), [-1] * len(graph.steps)
-    for rank, (name, machine) in enumerate(plan.items()):
-        if (step := steps.get(label_key(name))) is None:
-            raise InputError(
-                f"the plan names {quote(name)}, which is no step. {suggest(name, steps)}"
-            )
-        if graph.are_at_source[step]:
-            continue
-        if label_key(machine) not in numbers:
-            raise InputError(
-                f"the plan puts {quote(name)} on {quote(machine)}, which is no machine."
-                f" {suggest(str(machine), machines)}"
-            )
-        chosen[step], ranks[step] = numbers[label_key(machine)], rank
+    steps = np.array(_numbers(plan, graph.numbers, "step"), np.int64)
+    is_placed = ~graph.are_at_source[steps]
+    named, steps = compress(plan.values(), is_placed.tolist()), steps[is_placed]
+    chosen, ranks = np.full((2, len(graph.steps)), -1)
+    chosen[steps] = _numbers(named, {name: n for n, name in enumerate(machines)}, "machine")
+    ranks[steps], ranks[-1] = np.arange(len(steps)), len(steps)
     for left_out in np.flatnonzero((chosen < 0) & ~graph.are_at_source):
         raise InputError(f"the plan has no machine for the step {quote(graph.steps[left_out].id)}.")
+    if (np.diff(ranks[graph.edges]) > 0).all():
+        return FixedPlan(chosen, ranks.argsort(kind="stable"))
     parents: list[set[int]] = [set() for _ in graph.steps]
     for parent, child in graph.edges.tolist():
         parents[child].add(parent)
-    return FixedPlan(chosen, np.array(topological(parents, ranks), np.int64))
+    return FixedPlan(chosen, np.array(topological(parents, ranks.tolist()), np.int64))
+
+
+def _numbers(names: Iterable[str], known: Mapping[str, int], what: str) -> list[int]:
+    names = list(names)
+    if odd := [name for name in names if name not in known]:
+        keys = {label_key(name): number for name, number in known.items()}
+        for name in (name for name in odd if label_key(name) not in keys):
+            raise InputError(
+                f"the plan names {quote(name)}, which is no {what}. {suggest(str(name), known)}"
+            )
+        known = {**known, **{name: keys[label_key(name)] for name in odd}}
+    return [known[name] for name in names]

@@ -12,7 +12,7 @@ from fogline.compiled.structs import Floats, Ints, Row, Rows, Small, Struct, row
 from fogline.placement.fleet import NONE, Fleet
 from fogline.placement.plans import listing
 from fogline.placement.plans.listing import Lister, new_lister
-from fogline.placement.plans.times import may_run
+from fogline.placement.plans.times import hold_up, may_run
 from fogline.scenario.site import Site
 from fogline.workflows import ENDED, PLAY, SET_STAGE, Run, Workflows, workflows_at
 
@@ -173,7 +173,12 @@ def _try(fleet: Fleet, workflows: Workflows, searcher: Searcher) -> None:
         cost += 0.02 * min(workflows.trials[step].end - now, 1e9) / searcher.free_count
     for machine in range(workflows.source):
         venue, timeout = workflows.venues[machine], fleet.machines[machine].idle_timeout
-        cost += searcher.queueing * searcher.queues[machine] * venue.busy / fleet.slots[machine]
+        cost += (
+            searcher.queueing
+            * hold_up(searcher.queues[machine])
+            * venue.busy
+            / fleet.slots[machine]
+        )
         if searcher.awake_costs[machine] and venue.first_use < np.inf:
             anyway = (
                 now + venue.backlog + timeout
