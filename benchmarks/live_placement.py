@@ -1,6 +1,6 @@
 """fogline.Executor against Dask's own scheduler, on real workers behind shaped links.
 
-    python benchmarks/live_placement.py [uneven] [changing] [equal] [memory]
+    python benchmarks/live_placement.py [uneven] [changing] [equal] [memory] [pipeline]
 
 Each contender gets a lab of its own and the same tasks. Tasks sleep, so two cores are enough.
 """
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from lab import Lab, set_rate
 
 LINKS = [10e6, 8e6, 4e6, 2e6, 1e6, 0.5e6]
 AT_ONCE = 4  # labs; the idle workers of more would fill two cores
+ROUNDS = 3
 RUNTIME, IDLE_TIMEOUT = 0.4, 10.0
 
 
@@ -141,6 +143,45 @@ def memory(address, workers):
     return found
 
 
+def decode(frame):
+    time.sleep(0.05)
+    return frame + frame[:100_000]
+
+
+def detect(model, image):
+    time.sleep(0.2)
+    return image[: len(model) // 1000]
+
+
+def track(found):
+    time.sleep(0.02)
+    return len(found)
+
+
+def pipeline(address, workers, contender):
+    """Runs on the hub: the seconds and the megabytes into the workers for 30 frames and a 20 MB model."""
+    import psutil
+
+    import fogline
+
+    def moved():
+        links = psutil.net_io_counters(pernic=True)
+        return sum(each.bytes_sent for name, each in links.items() if name.startswith("to-")) / 1e6
+
+    rng, client = np.random.default_rng(0), open_client(address, workers)
+    model, frames = rng.bytes(20_000_000), [rng.bytes(800_000) for _ in range(30)]
+    executor = fogline.Executor(address) if "fogline" in contender else None
+    submit = executor.submit if executor else partial(client.submit, pure=False)
+    began, before = time.perf_counter(), moved()
+    if "share" in contender:
+        model = executor.share(model)
+    if "scatter" in contender:
+        model = client.scatter(model, broadcast="broadcast" in contender, direct=True, hash=False)
+    futures = [submit(track, submit(detect, model, submit(decode, frame))) for frame in frames]
+    assert [future.result() for future in futures] == [20_000] * 30
+    return time.perf_counter() - began, moved() - before
+
+
 def in_lab(job, links, **arguments):
     with Lab() as lab:
         if job == "drive":
@@ -192,6 +233,19 @@ def main(parts):
         ]
         headers = ["Task", "Dask (ms)", "fogline (ms)", "Dask (tasks/s)", "fogline (tasks/s)"]
         print_table("Equal, fast links", headers, rows)
+    for links in ([100, 100], [100, 10], [100, 50, 10, 5]) if "pipeline" in parts else ():
+        rows, rates = [], [rate * 1e6 for rate in links]
+        for name in ("fogline", "fogline, share", "Dask, scatter", "Dask, scatter and broadcast"):
+            found = [
+                in_lab("pipeline", rates, workers=len(links), contender=name) for _ in range(ROUNDS)
+            ]
+            rows.append(
+                [
+                    name,
+                    *(", ".join(f"{x:.1f}" for x in column) for column in zip(*found, strict=True)),
+                ]
+            )
+        print_table(f"A pipeline, on links of {links} Mbit/s", ["", "Seconds", "MB moved"], rows)
     if "memory" in parts:
         found = in_lab("memory", [None] * 2, workers=2)
         rows = [[f"{2000 * n:,}", f"{a:.0f}", f"{b:.0f}"] for n, (a, b) in enumerate(found, 1)]
@@ -203,4 +257,4 @@ if __name__ == "__main__":
         given = json.loads(sys.argv[1])
         print(json.dumps(globals()[given.pop("job")](**given)))
     else:
-        main(sys.argv[1:] or ["uneven", "changing", "equal", "memory"])
+        main(sys.argv[1:] or ["uneven", "changing", "equal", "memory", "pipeline"])

@@ -9,8 +9,10 @@ from collections import Counter
 from concurrent.futures import wait
 from pathlib import Path
 
+import pytest
 
-def drive(address, folder):
+
+def drive(address, folder, has_steps):
     import fogline
 
     calls = Counter()
@@ -20,9 +22,13 @@ def drive(address, folder):
         while len(executor.machines()) < 4:
             time.sleep(0.1)
         links = {name: each["bandwidth"] for name, each in executor.machines().items()}
-        print(flush=True)
         work = lambda number, content: time.sleep(0.04) or (number, len(content))  # noqa: E731
-        futures = [executor.submit(work, number, bytes(20_000)) for number in range(1000)]
+        inputs = [bytes(20_000)] * 1000
+        if has_steps:  # whose results are on the workers when those fail
+            inputs = [executor.submit(bytes, 20_000) for _ in range(1000)]
+            wait(inputs[:300])
+        print(flush=True)
+        futures = [executor.submit(work, number, each) for number, each in enumerate(inputs)]
         for number, future in enumerate(futures):
             future.add_done_callback(lambda _, number=number: calls.update([number]))
         assert not wait(futures, 100).not_done
@@ -35,11 +41,14 @@ def drive(address, folder):
     }
 
 
-def test_every_future_resolves_once_whatever_befalls_the_workers(lab):
+@pytest.mark.parametrize("has_steps", [False, True])
+def test_every_future_resolves_once_whatever_befalls_the_workers(lab, has_steps):
     import polars as pl
 
     rates, state = {"w1": 40e6, "w2": 20e6, "w3": 10e6, "w4": 5e6}, lab.folder / "state"
-    arguments = json.dumps({"address": lab.dask(rates.values()), "folder": str(state)})
+    arguments = json.dumps(
+        {"address": lab.dask(rates.values()), "folder": str(state), "has_steps": has_steps}
+    )
     lab.worker("deaf", None)  # it reaches the scheduler, but nothing reaches its port
     lab.run("deaf", "nft add table inet wall")
     for words in (
@@ -72,6 +81,8 @@ def test_every_future_resolves_once_whatever_befalls_the_workers(lab):
     ]
     assert {name for name, state in found["states"].items() if state != "down"} == {"w4", "late"}
     log = pl.read_csv(state / "tasks.csv")
+    assert (log.filter(kind="bytes").height > 1000) == has_steps
+    log = log.filter(kind="<lambda>")
     assert log.height == 1000 and set(log["machine"]) >= {"w1", "w4", "late"}
 
 

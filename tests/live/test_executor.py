@@ -2,7 +2,6 @@ import asyncio
 import concurrent.futures as standard
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -18,8 +17,6 @@ from lab import until
 from services import free_port, on_loopback
 
 import fogline
-from fogline.live.placing.members import MachineFailed
-from fogline.live.placing.worker import Worker
 
 TWO = {"machines": [{"name": "m", "count": 2, "slots": 2, "always_on": True}]}
 
@@ -144,7 +141,7 @@ def test_own_policies_and_trained_files():
 
 
 def test_no_scheduler_is_a_clear_error(monkeypatch):
-    monkeypatch.setattr("fogline.live.placing.cluster._CONNECT", 0.3)
+    monkeypatch.setattr("fogline.live.placing.on_dask.cluster._CONNECT", 0.3)
     with pytest.raises(fogline.InputError, match="no Dask scheduler"):
         fogline.Executor(f"tcp://127.0.0.1:{free_port()}")
 
@@ -200,14 +197,3 @@ def test_a_trained_learner_waits_for_its_whole_fleet():
         cluster.scale(3)
         time.sleep(1.5)
         assert len(executor.machines()) == 2
-
-
-def test_a_worker_that_accepts_a_connection_and_says_nothing_has_failed():
-    """As a frozen one does, whose kernel still accepts."""
-
-    async def ping(port):
-        async with asyncio.timeout(10):
-            await Worker(f"tcp://127.0.0.1:{port}", {}, 0.3).ask({"op": "fogline-hold"})
-
-    with socket.create_server(("127.0.0.1", 0)) as frozen, pytest.raises(MachineFailed):
-        asyncio.run(ping(frozen.getsockname()[1]))

@@ -67,15 +67,15 @@ def test_nor_does_a_client_that_was_suspended():
 
 def test_nor_do_broken_connections_to_a_worker_that_is_well():
     def break_connections():
-        for comm in list(get_worker()._comms):
-            if hasattr(comm, "fogline_task"):
-                comm.stream.socket.shutdown(socket.SHUT_RDWR)
+        for comm in [comm for comm, doing in get_worker()._comms.items() if doing == "update_data"]:
+            comm.stream.socket.shutdown(socket.SHUT_RDWR)
         return "broken"
 
     with fogline.Executor(ONE) as executor:
         future = executor.submit(tally(3))
         until(Path("runs").exists)
         assert (executor.submit(break_connections).result(), future.result()) == ("broken", "done")
+        assert executor.submit(len, bytes(50_000)).result() == 50_000
     assert Path("runs").read_text() == "x"
 
 

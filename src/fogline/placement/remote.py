@@ -6,7 +6,7 @@ Real tasks do what simulated ones do not: they end out of turn, are taken back, 
 import numpy as np
 
 from fogline.compiled.functions import call, kernel, routine
-from fogline.compiled.structs import Floats
+from fogline.compiled.structs import FloatGrid, Floats
 from fogline.placement import core
 from fogline.placement.core import Hooks, awake_seconds, count_awake
 from fogline.placement.estimates import appraise
@@ -23,7 +23,7 @@ from fogline.placement.forecast import (
 )
 
 # What `place` notes about its choice, and about the quickest of the other machines.
-DELAY, RUN, LOAD, WAS_AWAKE, RIVAL, RIVAL_DELAY, RIVAL_LOAD, RIVAL_IS_AWAKE = range(8)
+DELAY, RUN, LOAD, WAS_AWAKE, RIVAL, RIVAL_DELAY, RIVAL_LOAD, RIVAL_IS_AWAKE, UPLOAD = range(9)
 SHUNNED = 1e6  # a machine's `stretch`, from which on it gets the task only if no other may
 
 
@@ -45,12 +45,23 @@ def offer(fleet: Fleet, now: float, task_is: tuple[int, float, float, float, int
 
 
 @kernel
-def place(fleet: Fleet, policy: Hooks, ticket: int, machine: int, notes: Floats) -> int:
-    """Give a task to `machine` or, for NONE, to the policy's. That is NONE if it chose wrongly."""
+def place(
+    fleet: Fleet, policy: Hooks, ticket: int, machine: int, notes: Floats, inputs: FloatGrid
+) -> int:
+    """Give a task to `machine` or, for NONE, to the policy's. That is NONE if it chose wrongly.
+
+    `inputs` may have two rows of seconds for each machine: those that the task's other inputs would take to
+    get there, and what the choice would cost other tasks.
+    """
     task, is_free = fleet.tickets[ticket], machine == NONE
+    for each in range(inputs.shape[1]):
+        fleet.lead[each] = max(inputs[0, each] + inputs[1, each], 0.0)
     if is_free:
         machine = core.decide(fleet, policy, task)
+    for each in range(inputs.shape[1] * (machine != NONE)):
+        fleet.lead[each] = inputs[0, each]
     if machine == NONE:
+        fleet.lead[: inputs.shape[1]] = 0.0
         fleet.ended += 1
         core.retire(fleet, ticket)
         return NONE
@@ -63,7 +74,7 @@ def place(fleet: Fleet, policy: Hooks, ticket: int, machine: int, notes: Floats)
         notes[RIVAL_DELAY], notes[RIVAL_LOAD] = least_delay(fleet, rival, task), fleet.load[rival]
         notes[RIVAL_IS_AWAKE] = is_awake(fleet, rival)
     core.assign(fleet, policy, ticket, machine)
-    notes[RUN] = task.run
+    notes[RUN], notes[UPLOAD], fleet.lead[: inputs.shape[1]] = task.run, task.upload, 0.0
     return machine
 
 

@@ -78,7 +78,8 @@ class Dispatch:
         else:
             member.strikes = 0
         if verdict is Verdict.DONE:
-            self.finish(now, job)
+            self.placer.paces.note(now, job, member)
+            self.finish(now, job, job.ran)
         else:
             self.abandon(now, job)
 
@@ -148,11 +149,24 @@ class Dispatch:
     def drain(self, now: float, member: Member, is_draining: bool) -> None:
         """A draining machine ends what it runs. Its other tasks go elsewhere, if they can."""
         self.placer.drain(member, is_draining)
-        for job in reversed(list(member.jobs) * is_draining):
+        for job in reversed(list(member.jobs) * (is_draining or member.is_paused)):
             is_waiting = job.way is not Way.ADVICE and job.stage is not Stage.RUNNING
             if is_waiting and self.placer.can_take(job):
                 self._take_back(now, job)
         self._fleet_changed(now)
+
+    def pause(self, now: float, member: Member, is_paused: bool) -> None:
+        member.is_paused = is_paused
+        self.drain(now, member, member.is_draining)
+        self._move_on(now, member)
+
+    def withdraw(self, now: float, job: Job) -> None:
+        """A task that its worker had been given has not begun, and now never will."""
+        if member := job.member:
+            job.stage, job.tries = Stage.UPLOADED, job.tries - 1
+            self._take_back(now, job)
+            self._move_on(now, member)
+            self._place_held(now)
 
     def doubt(self, now: float, member: Member, is_doubted: bool) -> None:
         member.is_doubted = is_doubted
@@ -218,7 +232,10 @@ class Dispatch:
     def _wait_for_a_machine(self, way: Way, kind: str) -> float:
         """Workers come and go. A server that is silent under a request may only be busy with it."""
         busy = {member for member, _ in self.strays.values() if not member.answers_when_busy}
-        is_expected = way is Way.DASK or busy.intersection(self.placer.takers(way, kind, False))
+        takers = self.placer.takers(way, kind, False)
+        if any(member.is_up and member.is_paused for member in takers):
+            return float("inf")
+        is_expected = way is Way.DASK or busy.intersection(takers)
         return 2 * self._limits.patience if is_expected else _GRACE
 
     def _fleet_changed(self, now: float) -> None:
@@ -249,7 +266,7 @@ class Dispatch:
 
     def _move_on(self, now: float, member: Member) -> None:
         """Hand a machine's link and its free slots to the tasks that are next."""
-        if not (member.is_up and member.is_ready):
+        if not (member.is_up and member.is_ready) or member.is_paused:
             return
         if member.sending is None and (job := member.for_link.first()):
             member.for_link.discard(job)
@@ -268,15 +285,24 @@ class Dispatch:
                 self._upload(now, job, member)
             else:
                 self._run(now, job, member)
+        for job in self.placer.paces.ahead(member) if member.is_worker and member.for_slot else ():
+            self._run(now, job, member)
 
     def _upload(self, now: float, job: Job, member: Member) -> None:
         job.stage, job.upload_from = Stage.UPLOADING, now
         self.orders.append((Order.UPLOAD, job, member))
 
     def _run(self, now: float, job: Job, member: Member) -> None:
-        job.stage, job.starts_at, job.tries = Stage.RUNNING, now, job.tries + 1
-        self.placer.start(job, now)
-        self.orders.append((Order.RUN, job, member))
+        if job.stage is not Stage.RUNNING:
+            job.stage, job.tries, job.is_ahead = (
+                Stage.RUNNING,
+                job.tries + 1,
+                job not in member.seated,
+            )
+            self.orders.append((Order.RUN, job, member))
+        job.starts_at = now
+        if job in member.seated:
+            self.placer.start(job, now)
 
     def _measure(self, member: Member, size: float, seconds: float) -> None:
         member.bandwidth = measured_rate(member.bandwidth, size, seconds)

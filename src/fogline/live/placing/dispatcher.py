@@ -9,7 +9,7 @@ from fogline.errors import TaskLost, quote
 from fogline.live import clock
 from fogline.live.background import Background
 from fogline.live.placing.dispatch import Dispatch
-from fogline.live.placing.members import Job, MachineErred, MachineFailed, Member
+from fogline.live.placing.members import Job, MachineErred, MachineFailed, Member, StartAgain
 from fogline.live.placing.model_dispatch import ModelDispatch
 from fogline.live.placing.orders import Order
 from fogline.live.placing.placer import Placer
@@ -69,7 +69,7 @@ class Dispatcher:
         return outcome
 
     def note_failure(self, job: Job) -> None:
-        for listener in self.on_failure:
+        for listener in self.on_failure * job.is_logged:
             listener(job)
 
     async def watch(self) -> None:
@@ -121,6 +121,7 @@ class Dispatcher:
 
     def _raise(self, job: Job, error: Exception) -> None:
         if (outcome := self._outcomes.get(job)) and not outcome.done():
+            job.is_logged &= not isinstance(error, StartAgain)
             self.lost += isinstance(error, TaskLost)
             job.outcome = job.outcome or "failed"
             if isinstance(error, TaskLost) and not self.is_stopping:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from fogline.scenario.placement import Machines
 from fogline.scenario.schema import Scenario
@@ -37,6 +37,18 @@ class MachineFailed(Exception):
 
 class MachineErred(Exception):
     """The machine could not run this task, and another may."""
+
+
+class StartAgain(Exception):
+    """Nobody is at fault, but the task lacks an input, which whoever submitted it must see to."""
+
+
+class Weighed(NamedTuple):
+    """What a task's inputs add to the forecast, where some machines have them."""
+
+    size: float  # the bytes that no machine has
+    seconds: Sequence[float]  # for each machine, for the rest to get there
+    bias: Sequence[float]  # and what the choice would cost other tasks, or gain them
 
 
 class Turns:
@@ -84,6 +96,8 @@ class Member:
     is_worker: bool = False
     is_up: bool = False
     is_draining: bool = False
+    is_paused: bool = False  # by Dask, for want of memory or to retire it
+    turnaround: float = 0.015  # seconds that Dask adds to a task there
     strikes: int = 0
     number: int = -1  # in the fleet
     awake: float = 0.0  # seconds, before the fleet last changed
@@ -106,7 +120,7 @@ class Member:
 
     @property
     def is_open(self) -> bool:
-        return self.is_up and not self.is_draining
+        return self.is_up and not (self.is_draining or self.is_paused)
 
     @property
     def is_always_on(self) -> bool:
@@ -170,8 +184,12 @@ class Carrier(Protocol):
 
     may_repeat: bool  # nothing has happened yet that would happen twice
 
+    def weigh(self, members: Sequence[Member], pace: float | None) -> Weighed | None:
+        """Before it is placed. `pace` is its kind's run time at speed 1, if that is known."""
+        return None
+
     async def upload(self, member: Member, makes_sure: bool) -> bool:
-        """Send the input, and say whether that took a trip of its own, as it must to make sure.
+        """Send the input, and say whether that took a trip of its own from here, as it must to make sure.
 
         Only a Dask worker is sent its input before the run.
         """
@@ -205,6 +223,8 @@ class Job:
     tries: int = 0
     machine: str = ""  # the name of the last that it was placed on
     outcome: str = ""  # as the log has it, once it has ended
+    is_logged: bool = True  # a step under `serve` is not, since its whole task is
+    ran: float | None = None  # seconds, if its machine has timed it
 
     # Of its latest placing.
     member: Member | None = None
@@ -214,6 +234,7 @@ class Job:
     predicted: float = 0.0  # its delay
     starts_at: float = 0.0  # as predicted, until it has
     stage: Stage = Stage.WAITING
+    is_ahead: bool = False  # its worker was given it before it had a slot
     upload_from: float = 0.0
     upload: float = 0.0  # seconds: expected, and then true
     measured: float = -1.0  # the same, if that says something about the link

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fogline.errors import InputError
+from fogline.live.placing.ahead import Paces
 from fogline.live.placing.members import Job, Member, Stage, Way
 from fogline.live.placing.memories import Memories
 from fogline.live.placing.policy import LivePolicy
@@ -23,6 +24,7 @@ from fogline.placement.fleet import NONE, make_room, new_fleet
 from fogline.scenario.placement import Machines, Placement
 from fogline.scenario.schema import Scenario
 
+_NO_COLUMNS = np.zeros((2, 0))
 _LEARNED = {"core": ("estimate", "finished", "work")}
 
 
@@ -35,12 +37,12 @@ class Placer:
         self.members: list[Member] = []
         self.memories: Memories | None = None  # once any machine has a model
         self.shape = Shape([], [], [], [])
-        self.placed = 0
+        self.placed, self.paces = 0, Paces()
         self.choices: deque[tuple[Any, ...]] = deque(maxlen=20)
         self._rows = KindRows(scenario, list(learned.get("kinds", ())))
         devices = (name for entry in scenario.devices for name in entry.names)
         self._devices = {key_of(name): number for number, name in enumerate(devices)}
-        self._notes = np.zeros(remote.RIVAL_IS_AWAKE + 1)
+        self._notes = np.zeros(remote.UPLOAD + 1)
         self._origin = 0.0  # the core's times count from here, to keep their precision
 
     def enrol(self, members: Sequence[Member], now: float) -> None:
@@ -78,7 +80,7 @@ class Placer:
         make_room(fleet, 1)
         remote.time_alone(fleet, 0, 0, 0.0)
         ticket = remote.offer(fleet, now, (0, 0.0, now, np.inf, NONE, False))
-        remote.place(fleet, hooks, ticket, 0, self._notes)
+        remote.place(fleet, hooks, ticket, 0, self._notes, _NO_COLUMNS)
         remote.take_slot(fleet, now, ticket)
         remote.stall(fleet, hooks, now, ticket, 1.0)
         remote.start(fleet, hooks, now, ticket, 1.0)
@@ -123,7 +125,7 @@ class Placer:
         notes = self._notes.tolist()
         job.placed_at, job.predicted, job.stage = now, notes[remote.DELAY], Stage.WAITING
         job.starts_at = now + job.predicted - notes[remote.RUN] - member.latency
-        job.upload, job.measured, job.machine = 8 * job.size / member.bandwidth, -1.0, member.name
+        job.upload, job.measured, job.machine = notes[remote.UPLOAD], -1.0, member.name
         self.placed += 1
         self.choices.append((now, job.kind, job.device, member, self.members, notes, bool(at)))
         return member
@@ -140,9 +142,12 @@ class Placer:
             self.memories.seat(job, member, now)
 
     def start(self, job: Job, now: float) -> None:
+        if job.measured >= 0:  # of what really crossed
+            self._fleet.tickets["size"][job.ticket] = job.size
         remote.start(self._fleet, self._hooks, now - self._origin, job.ticket, job.measured)
 
     def stall(self, job: Job, now: float) -> None:
+        self._fleet.tickets["size"][job.ticket] = job.size
         remote.stall(
             self._fleet, self._hooks, now - self._origin, job.ticket, now - job.upload_from
         )
@@ -265,11 +270,19 @@ class Placer:
         row = self._rows.row(job.way, job.kind)
         deadline = job.deadline or self._rows.kinds.deadlines[row] or np.inf
         device = self._devices.get(key_of(job.device), NONE)
+        weighed = (
+            job.carrier.weigh(self.members, self.paces.of(job.kind))
+            if job.way is Way.DASK and job.carrier
+            else None
+        )
+        job.size, columns = (
+            (weighed.size, np.array(weighed[1:])) if weighed else (job.size, _NO_COLUMNS)
+        )
         task = (row, float(job.size), job.arrival - self._origin, deadline, device, job.is_urgent)
         job.ticket = remote.offer(self._fleet, now - self._origin, task)
         if self.memories:
             self.memories.foresee(job, factors)
-        machine = remote.place(self._fleet, hooks, job.ticket, machine, self._notes)
+        machine = remote.place(self._fleet, hooks, job.ticket, machine, self._notes, columns)
         if machine == NONE:
             self.policy.binding.check(forgive=True)
             raise InputError(

@@ -39,7 +39,9 @@ class TaskLog:
         )
 
 
-def measured(scenario: Scenario, placer: Placer, log: str | None) -> dict[str, Any]:
+def measured(
+    scenario: Scenario, placer: Placer, log: str | None, workflows: list[dict[str, Any]]
+) -> dict[str, Any]:
     """The fleet as a scenario, with the settings that are in force, whose tasks are those of a log."""
     catalogue, given = placer.catalogue, scenario.document.get("placement", {})
     kinds = {
@@ -62,7 +64,7 @@ def measured(scenario: Scenario, placer: Placer, log: str | None) -> dict[str, A
             if key in kinds.values()
         ]
     if log:
-        document["tasks"] = {"file": log}
+        document["tasks"] = {"file": log} | ({"kinds": workflows} if workflows else {})
         if gone := [
             kind
             for kind, key in kinds.items()

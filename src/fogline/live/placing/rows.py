@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from fogline.live.placing.members import MODEL_WAYS, Member, Way
+from fogline.live.placing.step_figures import key_of_step
 from fogline.live.servers.catalogue import Catalogue, Shape
 from fogline.scenario.kinds import Kinds
 from fogline.scenario.placement import Placement
 from fogline.scenario.schema import Scenario
 from fogline.scenario.site import Rooms, Site
 from fogline.scenario.tasks import Tasks
+from fogline.scenario.workflows.reading import is_pinned_to
 from fogline.tables.table import label_key
 
 MAX_KINDS = 1_000  # besides the declared; any more share one estimate
@@ -32,7 +34,15 @@ class KindRows:
         self._tasks = tasks = scenario.tasks or Tasks.model_construct()
         names = {key_of(kind.name): kind.name for kind in tasks.kinds}
         taken = {key_of(kind) for entry in scenario.machines for kind in entry.kinds or ()}
-        self.declared = names.keys() | taken
+        self._steps = {
+            key_of(key_of_step(k.name, step.name)): (k, step)
+            for k in tasks.kinds
+            for step in k.steps
+        }
+        self._workflows = {
+            key_of(kind.name) for kind in tasks.kinds if any(s.function for s in kind.steps)
+        }
+        self.declared = names.keys() | taken | self._steps.keys()
         self._room = len(self.declared) + MAX_KINDS
         spare = ["\0"] * (self._room + 1 - len(names))
         self.kinds = self._named = Kinds.declared(
@@ -59,11 +69,11 @@ class KindRows:
             return np.array([getattr(member, name) for member in members])
 
         takes = [member.entry.kinds and set(map(key_of, member.entry.kinds)) for member in members]
-        only = sorted(set().union(*filter(None, takes)))
+        only = sorted(self._workflows.union(self._steps, *filter(None, takes)))
         self.declared |= set(only)
         every = [
             [
-                m.serves(way) and (not own or key in own)
+                m.serves(way) and self._takes(m, own, key)
                 for m, own in zip(members, takes, strict=True)
             ]
             for key in (*only, None)
@@ -91,6 +101,14 @@ class KindRows:
             pools=pools,
             rooms=self._rooms(members, settings, catalogue, shape) if catalogue.models else None,
         )
+
+    def _takes(self, member: Member, named: Any, key: str | None) -> bool:
+        """`named` are the keys of the kinds that it takes, if it names any. A step has its kind's too."""
+        if key not in self._steps:
+            return not named or key in named or key in self._workflows
+        kind, step = self._steps[key]
+        is_named = not named or not named.isdisjoint(map(key_of, (kind.name, step.name)))
+        return is_named and (not step.pin or is_pinned_to(step.pin, member.name, member.entry))
 
     def _add_models(self, catalogue: Catalogue) -> None:
         names = [model.kind(each) for model in catalogue.models.values() for each in (False, True)]

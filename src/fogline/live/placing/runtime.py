@@ -17,6 +17,7 @@ from fogline.live.placing.members import Job, Member
 from fogline.live.placing.membership import Membership
 from fogline.live.placing.placer import Placer
 from fogline.live.placing.policy import LivePolicy
+from fogline.live.placing.step_figures import StepFigures
 from fogline.live.servers.catalogue import Catalogue
 from fogline.live.state import State
 from fogline.scenario.placement import Placement
@@ -25,7 +26,7 @@ from fogline.study.entrants import Entrant
 from fogline.study.jobs import cores
 
 if TYPE_CHECKING:
-    from fogline.live.placing.worker import Worker
+    from fogline.live.placing.on_dask.cluster import Cluster
 
 _SAVE_EVERY = 10.0
 _BOOTS = 5  # for so many times the longest declared boot, an idle server stays awake by default
@@ -69,7 +70,8 @@ class Placing:
     ) -> None:
         """`keys` are the variables of the environment that hold machines' keys."""
         self.scenario, self._state = scenario, state
-        self.workers: dict[Member, Worker] = {}
+        self.cluster: Cluster | None = None
+        self.steps = StepFigures(state.all("placement").get("steps", {}))
         self.listeners: list[Callable[[Job, Member, float], None]] = []
         self._log = replay.TaskLog(state, scenario.serve.max_log)
         self._unsaved = False
@@ -86,7 +88,10 @@ class Placing:
         self.membership = Membership(scenario, state, self.dispatcher, keys or {})
 
     @asynccontextmanager
-    async def running(self, uses_dask: bool, security: Any = None) -> AsyncIterator[None]:
+    async def running(
+        self, uses_dask: bool, security: Any = None, later: AsyncExitStack | None = None
+    ) -> AsyncIterator[None]:
+        """With `later`, the client of a cluster that is not ours stays open until that ends."""
         self.uses_dask, members, dispatcher = uses_dask, self.membership.members, self.dispatcher
         async with AsyncExitStack() as stack:
             self.http = await stack.enter_async_context(new_session(True))
@@ -99,7 +104,7 @@ class Placing:
                 member.is_up = not member.is_worker or bool(member.entry.wake)
             try:
                 if uses_dask:
-                    await self._open_cluster(stack, security)
+                    await self._open_cluster(stack, security, later)
                 else:
                     dispatcher.tell(Dispatch.enrol, members.values())
                 dispatcher.background.start(dispatcher.watch())
@@ -130,7 +135,7 @@ class Placing:
         }
 
     def measured(self, log: str | None) -> dict[str, Any]:
-        return replay.measured(self.scenario, self.placer, log)
+        return replay.measured(self.scenario, self.placer, log, self.steps.kinds(self.scenario))
 
     @property
     def log_path(self) -> str | None:
@@ -142,34 +147,42 @@ class Placing:
         self._unsaved, policy = False, self.placer.policy
         self._state.put("placement", "machines", self.membership.stored())
         self._state.put("placement", "learned", self.placer.learned())
+        self._state.put("placement", "steps", self.steps.stored)
         self._state.put("placement", "models", self.catalogue.stored())
         self._state.write_scenario("fleet.toml", self.measured("tasks.csv"))
         if policy.learner and policy.entrant.learns:
             self._state.keep_policy(policy.learner.trained())
 
-    async def _open_cluster(self, stack: AsyncExitStack, security: Any) -> None:
+    async def _open_cluster(
+        self, stack: AsyncExitStack, security: Any, later: AsyncExitStack | None
+    ) -> None:
         # Dask takes half a second to import, which a plain proxy can save.
-        from fogline.live.placing.cluster import Cluster
-        from fogline.live.placing.local import local_cluster
+        from fogline.live.placing.on_dask.cluster import Cluster
+        from fogline.live.placing.on_dask.local import local_cluster
 
         address, slots, members = self.scenario.serve.scheduler, {}, self.membership.members
         cluster = Cluster(self.dispatcher, members, self.scenario.serve.patience, not address)
-        self.workers = cluster.workers
+        self.cluster = cluster
         if not address:
             slots = {member.name: member.slots for member in members.values() if member.is_worker}
             slots = slots or {f"worker-{number + 1}": 1 for number in range(min(cores(), 16))}
             address, security = await stack.enter_async_context(local_cluster(slots))
-        stack.push_async_callback(cluster.close)
+        (later if later and not slots else stack).push_async_callback(cluster.close)
         await cluster.open(address, security, len(slots))
 
     async def _answers(self, member: Member) -> bool | None:
         if member.is_worker:
-            return member in self.workers
+            return bool(self.cluster and member in self.cluster.workers)
         return await self.health.answers(member) if member.url else None
+
+    def log(self, job: Job, work: float | None) -> None:
+        """A task that was a workflow has ended."""
+        self._log.add(job, clock.now(), work)
 
     def _finished(self, job: Job, member: Member, now: float, work: float) -> None:
         self._unsaved = True
-        self._log.add(job, now, work)
+        if job.is_logged:
+            self._log.add(job, now, work)
         for listener in self.listeners:
             listener(job, member, now)
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -95,10 +95,16 @@ class Admission:
     async def result(self, job: Job, request: Request) -> Any:
         """Run a task whose body is read. It is cancelled if its client leaves before it starts."""
         outcome = self.placing.dispatcher.submit(job)
+        return await self.unless_left(outcome, request, lambda: job.stage is Stage.RUNNING)
+
+    async def unless_left(
+        self, work: Awaitable[Any], request: Request, is_running: Callable[[], bool]
+    ) -> Any:
+        outcome = asyncio.ensure_future(work)
         gone = asyncio.ensure_future(until_disconnected(request))
         try:
             await asyncio.wait((outcome, gone), return_when=asyncio.FIRST_COMPLETED)
-            if not outcome.done() and job.stage is not Stage.RUNNING:
+            if not outcome.done() and not is_running():
                 raise ClientDisconnect
             return await outcome
         except (TaskLost, InputError) as error:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from fogline.live.lending.runtime import Lending
 from fogline.live.placing.members import Member, Way
 from fogline.live.placing.runtime import Placing
 from fogline.live.service.admission import Admission
-from fogline.live.service.functions import load_functions
+from fogline.live.service.functions import Runnable, load_functions
 from fogline.live.state import State, replaced_in
 from fogline.scenario.loading import Source, load_scenario
 from fogline.scenario.schema import Scenario
@@ -60,7 +60,7 @@ class Parts:
     scenario: Scenario
     state: State
     policies: dict[str, Entrant]
-    functions: dict[str, Callable[[bytes], Any]] = field(default_factory=dict)
+    functions: dict[str, Runnable] = field(default_factory=dict)
     admission: Admission | None = None
     lending: Lending | None = None
     connections: Connections = field(default_factory=Connections)

@@ -1,12 +1,12 @@
 """The calls that place tasks: ask where to send one, or have it run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 from urllib.parse import quote as escape
 
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from pydantic import Field
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from fogline.errors import quote, suggest
 from fogline.live.placing.dispatch import Dispatch
@@ -14,6 +14,7 @@ from fogline.live.placing.members import Way
 from fogline.live.service import bodies
 from fogline.live.service.admission import Admission
 from fogline.live.service.bodies import Message, Size, as_json, problems, takes
+from fogline.live.service.functions import Runnable
 from fogline.scenario.fields import Label, Seconds
 from fogline.tables.table import label_key
 
@@ -38,9 +39,7 @@ class Done(Message):
     runtime: Annotated[Seconds, Field(ge=0, description="Seconds, if you know it.")] | None = None
 
 
-def add_placements(
-    app: FastAPI, admission: Admission, functions: Mapping[str, Callable[..., Any]]
-) -> None:
+def add_placements(app: FastAPI, admission: Admission, functions: Mapping[str, Runnable]) -> None:
     placing, dispatcher = admission.placing, admission.placing.dispatcher
 
     @app.post(
@@ -85,32 +84,41 @@ def add_placements(
     async def run(kind: str, request: Request, device: Device = None) -> Response:
         """Run the scenario's function for a kind on the body, and answer with its result."""
         bodies.check_query(request, "device")
-        if (function := functions.get(label_key(kind))) is None:
+        if (runnable := functions.get(label_key(kind))) is None:
             hint = suggest(kind, functions) if functions else "The scenario names none."
             raise HTTPException(404, f"The kind {quote(kind)} has no `function`. {hint}")
-        from fogline.live.placing.worker import Call  # Dask, which only a function needs
+        from fogline.live.service.workflows import (
+            FunctionFailed,
+            Run,
+        )  # which imports what Dask needs
 
         bodies.declared_size(request, admission.limits.max_body)
         early = admission.job(
             Way.DASK, kind, 0, device
         )  # refuses before the upload what it would after
         with admission.admitted(early, request) as hold:
-            task = Call.pack(
-                function, (await bodies.whole(request, admission.limits.max_body, hold),), {}
-            )
-            job = admission.job(Way.DASK, kind, len(task), device)
-            job.carrier = Call(placing.workers, task)
-            answer = await admission.result(job, request)
-        headers = {"Fogline-Machine": escape(job.carrier.machine)}
-        try:
-            return _answer(Call.unpack(answer), headers)
-        except BaseException as error:
-            detail = f"The function for {quote(kind)} failed: {type(error).__name__}: {error}"
-            raise HTTPException(422, detail[:1000], headers) from None
+            body = await bodies.whole(request, admission.limits.max_body, hold)
+            run = Run(placing, runnable, admission.job(Way.DASK, kind, len(body), device))
+            try:
+                result = await admission.unless_left(
+                    run.result(body), request, lambda: run.is_running
+                )
+                return _answer(result, {"Fogline-Machine": escape(run.job.machine)})
+            except FunctionFailed as error:
+                detail = str(error)
+            except PydanticSerializationError as error:
+                detail = f"The result of {quote(kind)} is neither bytes nor fit for JSON: {error}"
+            raise HTTPException(422, detail[:1000], {"Fogline-Machine": escape(run.job.machine)})
+
+
+def _listed(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise PydanticSerializationError(f"it holds a {type(value).__name__}.")
+    return value.tolist()
 
 
 def _answer(result: Any, headers: dict[str, str]) -> Response:
     if isinstance(result, bytes | bytearray):
         return Response(bytes(result), 200, headers, "application/octet-stream")
-    content = to_json(result, inf_nan_mode="null", fallback=lambda value: value.tolist())
+    content = to_json(result, inf_nan_mode="null", fallback=_listed)
     return Response(content, 200, headers, "application/json")

@@ -1,6 +1,5 @@
 """Giving a workload its workflows. To the placement core, their steps are tasks of further kinds."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -9,6 +8,7 @@ import numpy as np
 from fogline.errors import InputError, quote, suggest
 from fogline.scenario.distributions import Distribution
 from fogline.scenario.kinds import Kinds, StepKind, Workflow
+from fogline.scenario.placement import Machines
 from fogline.scenario.schema import Scenario
 from fogline.scenario.tasks import Kind
 from fogline.scenario.workflows.formats import read_workflow
@@ -116,17 +116,19 @@ def _with_workflow(scenario: Scenario, kinds: Kinds, number: int, entry: Kind) -
     )
 
 
+def is_pinned_to(pin: str, name: str, entry: Machines) -> bool:
+    """Whether it fits a machine's own name or its entry's, or its location or its stated tier."""
+    names = filter(None, (name, entry.name, entry.at, entry.tier))
+    return any(fnmatchcase(label_key(each), label_key(pin)) for each in names)
+
+
 def _pinned(scenario: Scenario, pin: str, where: str) -> tuple[int, ...]:
-    """The machines that it fits by their own names, or by their entries' names, locations or tiers."""
-    if (pattern := label_key(pin)) == SOURCE:
+    if label_key(pin) == SOURCE:
         return ()
-    every: list[Sequence[str | None]] = [
-        (name, each.name, each.at, each.tier) for each in scenario.machines for name in each.names
-    ]
-    for column in zip(*every, strict=True):
-        if found := [n for n, x in enumerate(column) if x and fnmatchcase(label_key(x), pattern)]:
-            return tuple(found)
-    hint = suggest(pin, [SOURCE, *(name for names in every for name in names if name)])
+    every = [(name, entry) for entry in scenario.machines for name in entry.names]
+    if found := [n for n, each in enumerate(every) if is_pinned_to(pin, *each)]:
+        return tuple(found)
+    hint = suggest(pin, [SOURCE, *(name for name, _ in every)])
     raise InputError(f"{where} is pinned to {quote(pin)}, which is no machine. {hint}")
 
 

@@ -23,7 +23,7 @@ from distributed import Scheduler, Security
 
 from fogline.errors import InputError
 from fogline.live.background import Background
-from fogline.live.placing import local_worker
+from fogline.live.placing.on_dask import local_worker
 
 MAX_WORKERS = 64
 _HOST = "127.0.0.1"
@@ -37,7 +37,7 @@ async def local_cluster(slots: Mapping[str, int]) -> AsyncIterator[tuple[str, Se
             f"A local cluster has at most {MAX_WORKERS} workers, not {len(slots):,}. Name a Dask"
             " `scheduler`, or fewer machines."
         )
-    logging.getLogger("distributed").setLevel(logging.ERROR)
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     background = Background()
     with tempfile.TemporaryDirectory(prefix="fogline-") as folder:
         key = _new_key(Path(folder))
@@ -60,7 +60,9 @@ async def local_cluster(slots: Mapping[str, int]) -> AsyncIterator[tuple[str, Se
         async with scheduler:
             try:
                 for name, threads in slots.items():
-                    background.start(_keep_running(scheduler.address, name, threads, key))
+                    background.start(
+                        _keep_running(scheduler.address, name, threads, key, 1 / len(slots))
+                    )
                 yield scheduler.address, security
             finally:
                 await background.stop()
@@ -79,13 +81,14 @@ def _new_key(folder: Path) -> str:
     return str(path)
 
 
-async def _keep_running(scheduler: str, name: str, threads: int, key: str) -> None:
+async def _keep_running(scheduler: str, name: str, threads: int, key: str, memory: float) -> None:
+    """Past about its share of the host's memory, a worker spills results to disk."""
     options = {
         "name": name,
         "nthreads": threads,
         "host": _HOST,
         "dashboard-address": f"{_HOST}:0",
-        "memory-limit": 0,
+        "memory-limit": memory,
         "death-timeout": 30,
         "local-directory": Path(key).parent,
         "protocol": "tls",
@@ -97,6 +100,7 @@ async def _keep_running(scheduler: str, name: str, threads: int, key: str) -> No
         "PYTHONPATH": os.pathsep.join(os.path.abspath(each) for each in sys.path),  # noqa: PTH100
         "PYTHONUNBUFFERED": "1",
         "DASK_LOGGING__DISTRIBUTED": "critical",
+        "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
         "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
     }
     while True:

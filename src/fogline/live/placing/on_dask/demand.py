@@ -1,0 +1,29 @@
+"""Showing Dask the tasks that wait in fogline, so that it neither closes the cluster nor fails to grow it.
+
+Each has a stand-in of the same kind, which asks for a resource that no worker has, and so never runs.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fogline.live.placing.on_dask.worker import new_key
+
+_MOST, _AT_ONCE = 1_000, 100  # stand-ins in all, and new ones for a kind at each look
+_RESOURCE = {"a place from fogline": 1}
+
+
+class Demand:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._stand_ins: dict[str, list[Any]] = {}
+
+    def show(self, waiting: Mapping[str, int]) -> None:
+        """`waiting` has the count of each kind."""
+        room, before, self._stand_ins = _MOST, self._stand_ins, {}
+        for kind, count in waiting.items():
+            own = [each for each in before.get(kind, ()) if each.status == "pending"][
+                : min(count, room)
+            ]
+            if keys := [new_key(kind) for _ in range(min(min(count, room) - len(own), _AT_ONCE))]:
+                own += self._client.map(int, range(len(keys)), key=keys, resources=_RESOURCE)
+            self._stand_ins[kind], room = own, room - len(own)
