@@ -176,7 +176,7 @@ def pipeline(address, workers, contender):
     if "share" in contender:
         model = executor.share(model)
     if "scatter" in contender:
-        model = client.scatter(model, broadcast="broadcast" in contender, direct=True, hash=False)
+        model = client.scatter(model, broadcast="broadcast" in contender, hash=False)
     futures = [submit(track, submit(detect, model, submit(decode, frame))) for frame in frames]
     assert [future.result() for future in futures] == [20_000] * 30
     return time.perf_counter() - began, moved() - before
@@ -186,7 +186,14 @@ def in_lab(job, links, **arguments):
     with Lab() as lab:
         if job == "drive":
             arguments["folder"] = str(lab.folder / "state")
-        return lab.call("hub", __file__, 900, job=job, address=lab.dask(links), **arguments)
+        return lab.call(
+            "hub",
+            __file__,
+            90 if job == "pipeline" else 900,
+            job=job,
+            address=lab.dask(links),
+            **arguments,
+        )
 
 
 def side_by_side(title, contenders, **arguments):
@@ -233,7 +240,7 @@ def main(parts):
         ]
         headers = ["Task", "Dask (ms)", "fogline (ms)", "Dask (tasks/s)", "fogline (tasks/s)"]
         print_table("Equal, fast links", headers, rows)
-    for links in ([100, 100], [100, 10], [100, 50, 10, 5]) if "pipeline" in parts else ():
+    for links in ([100, 100], [100, 10], [100, 40, 10]) if "pipeline" in parts else ():
         rows, rates = [], [rate * 1e6 for rate in links]
         for name in ("fogline", "fogline, share", "Dask, scatter", "Dask, scatter and broadcast"):
             found = [

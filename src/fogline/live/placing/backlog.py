@@ -45,7 +45,7 @@ class Backlog:
             job
             for key, queue in self._queues.items()
             if (job := queue.first())
-            and self._counts[key] * (not job.is_urgent) < self._window(key)
+            and self._counts[key] * (not job.is_urgent) < self._room_for(job, key)
         ]
         job = min(heads, key=lambda job: (not job.is_urgent, job.arrival), default=None)
         if job:
@@ -71,6 +71,11 @@ class Backlog:
         self._unplaced_since = {k: since.get(k, now) for k in self._queues if not self._window(k)}
         late = [key for key, began in self._unplaced_since.items() if now - began > limit(*key)]
         return [job for key in late for job in self._queues.pop(key)]
+
+    def _room_for(self, job: Job, key: Key) -> int:
+        """Few are placed of a function that has never been timed."""
+        is_new = job.way is Way.DASK and job.carrier and self._placer.paces.of(job.kind) is None
+        return self._window(key) // 4 if is_new else self._window(key)
 
     def _window(self, key: Key) -> int:
         if key not in self._windows:

@@ -30,7 +30,14 @@ while True:
 """
 
 
-def run(name: str, call: bytes, *inputs: Any) -> bytes:
+def enter(*about: Any) -> bytes:
+    """What each task carries. It is kept short, and the worker has had the rest since it was greeted."""
+    from distributed import get_worker
+
+    return (worker := get_worker()).fogline_run(worker, *about)
+
+
+def run(worker: Any, name: str, call: bytes, *inputs: Any) -> bytes:
     """Call a function, and give its pickled result or error. A receipt says which, and how long it took.
 
     `call` holds its parts, and the numbers of the inputs that are shared. A part is a pickle, in pieces that
@@ -38,12 +45,11 @@ def run(name: str, call: bytes, *inputs: Any) -> bytes:
     another part, or to an input, which is a pickle unless it is shared.
     """
     import cloudpickle
-    from distributed import get_worker
     from tblib.pickling_support import install
 
     parts, shared = pickle.loads(call)
-    worker, began, values = get_worker(), time.perf_counter(), {n: inputs[n] for n in shared}
-    claims = vars(worker).setdefault("fogline_claims", {})
+    began, values = time.perf_counter(), {n: inputs[n] for n in shared}
+    claims = worker.fogline_claims
     if not claims.setdefault(name, True):
         return b""
 
@@ -86,8 +92,7 @@ def run(name: str, call: bytes, *inputs: Any) -> bytes:
 
 def withdraw(names: list[str], dask_worker: Any) -> list[str]:
     """Those of some tasks that have not begun. Now they never will."""
-    claims = vars(dask_worker).setdefault("fogline_claims", {})
-    return [name for name in names if not claims.setdefault(name, False)]
+    return [name for name in names if not dask_worker.fogline_claims.setdefault(name, False)]
 
 
 def pace() -> float:
@@ -110,6 +115,7 @@ def greet(dask_worker: Any) -> tuple[tuple[int, ...], float]:
                 time.sleep(0.1)
 
     found = tuple(sys.version_info[:2]), pace()
+    dask_worker.fogline_run = run
     if "fogline_claims" not in vars(dask_worker):
         dask_worker.fogline_claims, own = {}, dask_worker.security.get_tls_config_for_role("worker")
         tls = {

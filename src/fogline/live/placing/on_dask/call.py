@@ -143,6 +143,7 @@ class Call(Carrier):
         _, result.outcome, self.job.ran, result.size, result.content = self.receipt
         if result.content is None:
             result.add(worker, future)
+        worker.spent.append(future)
 
     def judge(self, _: None) -> Verdict:
         return Verdict.TASK_ERRED if self.result.outcome == "error" else Verdict.DONE

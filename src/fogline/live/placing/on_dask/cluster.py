@@ -37,6 +37,7 @@ class Cluster:
         self._listed: dict[str, Worker] = {}  # by their addresses
         self._meeting: set[Worker] = set()
         self._refused: dict[str, float] = {}  # when to try each again
+        self._spent: list[Any] = []
         self._probing = asyncio.Lock()
         self._is_open = False
         self._client: Any = None
@@ -78,6 +79,7 @@ class Cluster:
         while True:
             await asyncio.sleep(_POLL)
             self.calls.arguments.expire()
+            self._spent.clear()
             try:
                 if is_lost:
                     await self.close()
@@ -129,7 +131,9 @@ class Cluster:
             if address in self._listed:
                 self._look_at(self._listed[address], is_running, last_seen, seconds)
             elif is_running and clock.now() >= self._refused.get(address, 0.0):
-                worker = self._listed[address] = Worker(self._client, address, name, slots)
+                worker = self._listed[address] = Worker(
+                    self._client, address, name, slots, self._spent
+                )
                 self._meeting.add(worker)
                 self._dispatcher.background.start(self._take_in(worker))
         return ttl

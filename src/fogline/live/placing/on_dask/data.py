@@ -50,7 +50,8 @@ class Data:
             self.copies[worker], worker.holdings[self] = future, None
 
     def drop(self, worker: "Worker") -> None:
-        del self.copies[worker], worker.holdings[self]
+        worker.spent.append(self.copies.pop(worker))
+        del worker.holdings[self]
 
 
 class Arguments:

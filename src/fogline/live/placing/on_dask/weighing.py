@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from fogline.live.placing.on_dask.call import Call
 
 _READERS = 3  # of a result, that are looked at
+_RELUCTANCE = (
+    8.0  # a copy that serves one task alone counts so many times again, for the link that it takes
+)
 
 
 def rate_between(source: Worker, target: Worker) -> float:
@@ -36,16 +39,28 @@ def weigh(call: "Call", members: Sequence[Member], pace: float | None) -> Weighe
     size = call.packed.size + sum(data.size for data in homes if not homes[data])
     seconds, bias = [0.0] * len(members), [0.0] * len(members)
     for data in held:
-        # A copy pays for itself if it takes less than the tasks that wait for that data would take without it.
-        power = sum(member.slots * member.speed for member in homes[data])
-        backlog = (len(data.readers) - 1) * (pace or 0.0) / power
-        for number, own in enumerate(_seconds_to(data, homes[data], workers)):
+        times = _seconds_to(data, homes[data], workers)
+        free_up_to = _worth_copying(data, homes[data], pace)
+        for number, own in enumerate(times):
             seconds[number] += own
-            bias[number] -= own * (2 * own < backlog)
+            bias[number] += (
+                -own if own < free_up_to else _RELUCTANCE * own * (len(data.readers) == 1)
+            )
     for reader in readers:
         for number, own in enumerate(_onward(call, reader, workers)):
             bias[number] += own / len(readers)
     return Weighed(size, seconds, bias)
+
+
+def _worth_copying(data: Data, homes: set[Member], pace: float | None) -> float:
+    """The seconds that a copy is worth: half of what its readers would take where it is.
+
+    Until their pace is known, many readers are worth a copy that takes about as long as the first.
+    """
+    slots, others = sum(each.slots * each.speed for each in homes), len(data.readers) - 1
+    if pace is None:
+        return 1.5 * 8 * data.size / max(each.bandwidth for each in homes) * (others > 2 * slots)
+    return others * pace / slots / 2
 
 
 def _homes(data: Data) -> set[Member]:
@@ -82,6 +97,6 @@ def _onward(call: "Call", reader: "Call", workers: Sequence[Worker | None]) -> l
     least, best = min(known, key=lambda each: each[0])
     bits = 8 * call.calls.result_sizes.get(call.job.kind, call.job.size)
     return [
-        min(seconds - least, bits / rate_between(worker, best)) if worker else 0.0
+        min(seconds - least, 2 * bits / rate_between(worker, best)) if worker else 0.0
         for seconds, worker in zip(others, workers, strict=True)
     ]

@@ -52,7 +52,12 @@ def new_key(prefix: str) -> str:
 
 
 class Worker:
-    def __init__(self, client: Any, address: str, name: str, slots: int) -> None:
+    def __init__(self, client: Any, address: str, name: str, slots: int, spent: list[Any]) -> None:
+        """Dask's futures go into `spent` when they are of no more use, and are let go with the next task.
+
+        Its client sends a batch at most every 10 ms, so a word of their own would hold that task up.
+        """
+        self.spent = spent
         self.client, self.address, self.name, self.slots = client, address, name, slots
         self.member: Member | None = None
         self.gone: asyncio.Future[str] = (
@@ -141,8 +146,9 @@ class Worker:
         )
 
     def submit(self, key: str, is_urgent: bool, *args: Any) -> Any:
+        self.spent.clear()
         pin = {"workers": [self.address], "priority": _URGENT * is_urgent}
-        return self.client.submit(by_value(agent.run), key, *args, key=key, **pin)
+        return self.client.submit(by_value(agent.enter), key, *args, key=key, **pin)
 
     async def _time(self, content: bytes) -> float:
         began = clock.now()
