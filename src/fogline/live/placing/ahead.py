@@ -3,9 +3,9 @@
 A task's way through Dask takes some milliseconds, for which its slot would otherwise stand idle.
 """
 
-from collections.abc import Iterator
+from math import inf
 
-from fogline.live.placing.members import Job, Member, Stage, Way
+from fogline.live.placing.members import Job, Member, Stage
 
 _SHORT = 20  # turnarounds. A longer task loses too little to be worth committing early
 _MOST_KINDS = 10_000
@@ -31,33 +31,22 @@ class Paces:
             spent = min(now - job.starts_at - job.ran, 2 * member.turnaround)
             member.turnaround = max(member.turnaround + 0.1 * (spent - member.turnaround), 1e-3)
 
-    def ahead(self, member: Member) -> Iterator[Job]:
-        """Of those that wait for a slot: enough to fill two turnarounds."""
+    def ahead(self, member: Member) -> list[Job]:
+        """Of those that wait for a slot: one for each, or enough to fill two turnarounds."""
+        longest, found = _SHORT * member.turnaround * member.speed, list[Job]()
         if (
             member.suspect
             or not member.is_open
-            or not all(map(self._means.get, (j.kind for j in member.seated)))
+            or any(self._means.get(j.kind, inf) > longest for j in member.seated)
         ):
-            return
-        if any(
-            self._means[job.kind] > _SHORT * member.turnaround * member.speed
-            for job in member.seated
-        ):
-            return
+            return found
         room = 2 * member.turnaround * member.speed * member.slots
-        for count, job in enumerate(list(member.for_slot)):
-            work = self._means.get(job.kind)
-            if (
-                work is None
-                or job.way is not Way.DASK
-                or job.is_suspect
-                or job.stage is Stage.WAITING
-            ):
-                return
-            if (
-                room <= 0 and count >= member.slots
-            ) or work > _SHORT * member.turnaround * member.speed:
-                return
+        for count, job in enumerate(member.for_slot):
+            work = self._means.get(job.kind, inf)
+            if job.stage is not Stage.RUNNING:
+                is_fit = job.stage is Stage.UPLOADED and work <= longest and not job.is_suspect
+                if not is_fit or (room <= 0 and count >= member.slots):
+                    break
+                found.append(job)
             room -= work
-            if job.stage is Stage.UPLOADED:
-                yield job
+        return found

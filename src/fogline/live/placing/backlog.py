@@ -12,6 +12,7 @@ from fogline.live.placing.members import Job, Turns, Way
 from fogline.live.placing.placer import Placer
 
 WINDOW = 8  # tasks of a kind that are placed for each slot that may take them
+_SHORT = 0.005  # seconds
 Key = tuple[Way, str]
 
 
@@ -47,7 +48,7 @@ class Backlog:
             if (job := queue.first())
             and self._counts[key] * (not job.is_urgent) < self._room_for(job, key)
         ]
-        job = min(heads, key=lambda job: (not job.is_urgent, job.arrival), default=None)
+        job = min(heads, key=lambda job: (not job.is_urgent, job.since), default=None)
         if job:
             self.discard(job)
         return job
@@ -73,9 +74,16 @@ class Backlog:
         return [job for key in late for job in self._queues.pop(key)]
 
     def _room_for(self, job: Job, key: Key) -> int:
-        """Few are placed of a function that has never been timed."""
-        is_new = job.way is Way.DASK and job.carrier and self._placer.paces.of(job.kind) is None
-        return self._window(key) // 4 if is_new else self._window(key)
+        """Fewer for a function that has never been timed, or a link of a chain; more for a very short one."""
+        window = self._window(key)
+        if job.way is not Way.DASK or not job.carrier:
+            return window
+        pace = self._placer.paces.of(job.kind)
+        return (
+            window // 4
+            if pace is None or job.carrier.is_chained
+            else window * (4 if pace < _SHORT else 1)
+        )
 
     def _window(self, key: Key) -> int:
         if key not in self._windows:

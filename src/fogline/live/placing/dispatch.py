@@ -63,6 +63,8 @@ class Dispatch:
             self._run(now, job, member)
         else:
             member.for_slot.add(job)
+            if job.since < job.arrival:
+                member.for_slot.sort()
         self._move_on(now, member)
 
     def answered(self, now: float, job: Job, member: Member, verdict: Verdict) -> None:
@@ -254,9 +256,11 @@ class Dispatch:
     def _place(self, now: float, job: Job) -> None:
         was_placed, member = bool(job.machine), self._choose(now, job)
         takes_link = job.way is Way.DASK and self.placer.settings.link == "shared"
-        (member.for_link if takes_link else member.for_slot).add(job)
-        if job.asking and was_placed:  # it keeps its place before those that came later
-            member.for_slot.sort()
+        (turns := member.for_link if takes_link else member.for_slot).add(job)
+        if (
+            job.asking and was_placed
+        ) or job.since < job.arrival:  # it goes before those that came later
+            turns.sort()
         if not member.is_ready:
             self.orders.append((Order.WAKE, member))
         self._move_on(now, member)

@@ -72,9 +72,9 @@ class Turns:
         half.move_to_end(job, last=not is_first)
 
     def sort(self) -> None:
-        """By arrival."""
+        """Oldest first."""
         for half in self._halves:
-            for job in sorted(half, key=lambda job: job.arrival):
+            for job in sorted(half, key=lambda job: job.since):
                 half.move_to_end(job)
 
     def discard(self, job: "Job") -> None:
@@ -184,6 +184,11 @@ class Carrier(Protocol):
 
     may_repeat: bool  # nothing has happened yet that would happen twice
 
+    @property
+    def is_chained(self) -> bool:
+        """Whether large data passes between it and other tasks."""
+        return False
+
     def weigh(self, members: Sequence[Member], pace: float | None) -> Weighed | None:
         """Before it is placed. `pace` is its kind's run time at speed 1, if that is known."""
         return None
@@ -224,6 +229,7 @@ class Job:
     machine: str = ""  # the name of the last that it was placed on
     outcome: str = ""  # as the log has it, once it has ended
     is_logged: bool = True  # a step under `serve` is not, since its whole task is
+    chain_began: float = float("inf")  # the arrival of the first task whose result leads to it
     ran: float | None = None  # seconds, if its machine has timed it
 
     # Of its latest placing.
@@ -238,6 +244,10 @@ class Job:
     upload_from: float = 0.0
     upload: float = 0.0  # seconds: expected, and then true
     measured: float = -1.0  # the same, if that says something about the link
+
+    @property
+    def since(self) -> float:
+        return min(self.arrival, self.chain_began)
 
     @property
     def is_urgent(self) -> bool:

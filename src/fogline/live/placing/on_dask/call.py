@@ -74,8 +74,16 @@ class Call(Carrier):
             outcome="",
             is_logged=self._is_logged,
         )
+        self.job.chain_began = min([old.since, *(data.since for data in self.packed.inputs)])
+        self.result.since = self.job.since
         self.count_as_waiting(True)
         return self.job
+
+    @property
+    def is_chained(self) -> bool:
+        is_large = self.calls.result_sizes.get(self.job.kind, INLINE) >= _MEASURABLE
+        reads_large = any(data.outcome and data.size >= _MEASURABLE for data in self.packed.inputs)
+        return reads_large or (is_large and bool(self.result.readers))
 
     def count_as_waiting(self, is_waiting: bool) -> None:
         if is_waiting != self._is_waiting:

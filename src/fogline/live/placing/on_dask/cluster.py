@@ -108,7 +108,7 @@ class Cluster:
         self._client = Client(self._address, security=self._security, **options)
         await self._client
         self._client.subscribe_topic(agent.TOPIC, self._hear)
-        self._demand = Demand(self._client)
+        self._demand = Demand(self._client, self._dispatcher.placer.paces.of)
 
     def _hear(self, event: tuple[float, Any]) -> None:
         """A receipt or a pulse. Those of other executors come too."""

@@ -33,6 +33,7 @@ class Data:
         self.copies: dict[Worker, Any] = {}  # Dask's futures
         self.readers: dict[Call, None] = {}  # that have yet to end
         self.placed: dict[Call, None] = {}  # those of them that have been placed
+        self.since = float("inf")  # the arrival of the first task whose result leads to it
         self.uses = 0
         self._holds = 0
 

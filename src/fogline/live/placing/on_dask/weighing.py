@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from operator import add
 from typing import TYPE_CHECKING
 
 from fogline.live.placing.members import Member, Weighed
@@ -12,9 +13,9 @@ if TYPE_CHECKING:
     from fogline.live.placing.on_dask.call import Call
 
 _READERS = 3  # of a result, that are looked at
-_RELUCTANCE = (
-    8.0  # a copy that serves one task alone counts so many times again, for the link that it takes
-)
+# A copy that could be done without counts so many times again. To a machine that has work it counts the
+# square of that, since it would end one task sooner at the cost of the others.
+_RELUCTANCE = 8.0
 
 
 def rate_between(source: Worker, target: Worker) -> float:
@@ -38,13 +39,19 @@ def weigh(call: "Call", members: Sequence[Member], pace: float | None) -> Weighe
     workers = [call.calls.workers.get(member) for member in members]
     size = call.packed.size + sum(data.size for data in homes if not homes[data])
     seconds, bias = [0.0] * len(members), [0.0] * len(members)
+    times = {data: _seconds_to(data, homes[data], workers) for data in held}
     for data in held:
-        times = _seconds_to(data, homes[data], workers)
         free_up_to = _worth_copying(data, homes[data], pace)
-        for number, own in enumerate(times):
+        for number, own in enumerate(times[data]):
             seconds[number] += own
-            bias[number] += (
-                -own if own < free_up_to else _RELUCTANCE * own * (len(data.readers) == 1)
+            bias[number] -= own * (own < free_up_to)
+    if (
+        min(map(add, seconds, bias), default=0.0) < 1e-9
+    ):  # some machine needs nothing for this task alone
+        for number, member in enumerate(members):
+            is_idle = len(member.jobs) < member.slots
+            bias[number] += (seconds[number] + bias[number]) * (
+                _RELUCTANCE if is_idle else _RELUCTANCE**2
             )
     for reader in readers:
         for number, own in enumerate(_onward(call, reader, workers)):
