@@ -115,6 +115,7 @@ class Trial(Row):
     previous: Small
     start: float
     end: float
+    luck: float  # what a rehearsal multiplies its run time by
     ready: float  # when its parents have ended
     pull: float  # the bits of its largest input so far, and where that is
     home: Small

@@ -253,7 +253,7 @@ def _fill_slots(stage: Stage, now: float) -> None:
                 without(workflows.trials, number, number),
                 _use(stage, machine, now),
             )
-            trial.end = trial.start + duration(stage.fleet, workflows, step, machine)
+            trial.end = trial.start + trial.luck * duration(stage.fleet, workflows, step, machine)
             trial.cause = place.latest if trial.ready < now else trial.cause
             venue = workflows.venues[machine]
             venue.busy, venue.last_use = (

@@ -6,6 +6,7 @@ import polars as pl
 
 from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
+from fogline.report.gantt import workflow_sections
 from fogline.report.groups import group_sections
 from fogline.report.network import network_sections
 from fogline.report.page import Chart, Section, summary_section
@@ -57,6 +58,7 @@ def sections(results: JointResults) -> list[Section]:
     table = summary_section(results, drawn, worst_first=True)
     return [
         replace(table, remarks=[*_contributions(results), *table.remarks]),
+        *workflow_sections(results),
         *network_sections(results),
         *group_sections(results),
     ]

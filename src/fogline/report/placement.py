@@ -7,6 +7,7 @@ import polars as pl
 
 from fogline.report import charts
 from fogline.report.charts import axis, figure, lines
+from fogline.report.gantt import workflow_sections
 from fogline.report.groups import group_sections
 from fogline.report.network import network_sections
 from fogline.report.page import Chart, Section, summary_section
@@ -18,7 +19,7 @@ def sections(results: PlacementResults) -> list[Section]:
         summary_section(results),
         {each: results.label(each) for each in results.policies},
     )
-    network = network_sections(results)
+    network = [*workflow_sections(results), *network_sections(results)]
     named = {
         key: getattr(results, key).with_columns(pl.col("policy").replace(names))
         for key in ("runs", "delays", "awake", "curves")

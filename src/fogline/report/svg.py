@@ -61,6 +61,17 @@ def _draw(axes: Any, spec: dict[str, Any]) -> None:
     for number, trace in enumerate(bars):
         widths, rows = np.nan_to_num(np.array(trace["x"], float)), np.arange(len(trace["y"]))
         look = {"color": trace["marker"]["color"], "label": html.unescape(trace["name"])}
+        if "base" in trace:
+            axes.barh(
+                trace["y"],
+                widths,
+                0.8,
+                trace["base"],
+                ec=trace["marker"]["line"]["color"],
+                lw=0.4,
+                **look,
+            )
+            continue
         if layout.get("barmode") == "stack":
             axes.barh(rows, widths, 0.8, left, **look)
             left = left + widths

@@ -1,11 +1,13 @@
 """The schema of a workflow's steps."""
 
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
+from fogline.errors import quote
 from fogline.scenario.distributions import Runtimes, Sizes
-from fogline.scenario.fields import Bytes, Name, Section, Share, Weight, Whole
+from fogline.scenario.fields import Bytes, KeyProblem, Name, Section, Share, Weight, Whole
 
 MAX_STEPS = 1_000_000  # of one workflow
 SOURCE = "source"  # as a pin, and as the one location of a scenario that has no network
@@ -34,3 +36,22 @@ class Step(Section):
     memory: Bytes | None = None
     slots: Slots | None = None
     function: Name | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _names_itself(cls, given: Any, check: Callable[[Any], Self]) -> Self:
+        """Its place in a long list would be hard to find."""
+        try:
+            return check(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = first.get("ctx", {}).get("error")
+            if cause is None or not isinstance(given, Mapping) or "name" not in given:
+                raise
+            key = ".".join(
+                map(
+                    str,
+                    [*first["loc"], *[getattr(cause, "key", "")] * isinstance(cause, KeyProblem)],
+                )
+            )
+            raise KeyProblem(key, f"{cause} It is in the step {quote(given['name'])}.") from None

@@ -24,7 +24,9 @@ from fogline.placement.estimates import (
 from fogline.placement.fleet import BARRED, FINISHED, LOST, NONE, Fleet, Task
 from fogline.placement.forecast import expected_end, refresh
 from fogline.placement.plans.times import MAX_MACHINES as MAX_PLANNED
-from fogline.placement.policies.adaptive import assets, networks, plans
+from fogline.placement.policies.adaptive import assets, networks
+from fogline.placement.policies.adaptive.plans import search
+from fogline.placement.policies.adaptive.plans.searcher import new_searcher
 from fogline.placement.policies.adaptive.score import (
     Scorer,
     Weights,
@@ -79,10 +81,10 @@ def new_adaptive(site: Site, settings: Placement, weights: Floats | None = None)
     price = max(price_of(settings.beta), _LEAST_PRICE) if target else price_of(settings.beta)
     keeper = assets.new_keeper(site, awake_costs(site))
     is_planning = site.kinds.workflows and len(site.names) <= MAX_PLANNED
-    searcher = plans.new_searcher(site, awake_costs(site)) if is_planning else None
+    searcher = new_searcher(site, awake_costs(site)) if is_planning else None
     adaptive = Adaptive(
         searcher=searcher.address if searcher else 0,
-        on_workflows=plans.HOOK.address if searcher else 0,
+        on_workflows=search.HOOK.address if searcher else 0,
         scorer=new_scorer(site, weights, price, settings.idle_timeout, keeper.use, keeper.costs),
         keeper=keeper,
         on_assets=assets.HOOK.address if len(keeper.demands) else 0,
@@ -153,7 +155,10 @@ def placed(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
 def plan(fleet: Fleet, run: int, adaptive: Adaptive) -> int:
     if not adaptive.searcher:
         return 0
-    return call(adaptive.on_workflows, (fleet, run, adaptive.searcher, adaptive.scorer.price))
+    noise = uncertainty(adaptive.estimates)  # which is about the σ of a lognormal one
+    return call(
+        adaptive.on_workflows, (fleet, run, adaptive.searcher, adaptive.scorer.price, noise)
+    )
 
 
 def uploaded(fleet: Fleet, task: Task, adaptive: Adaptive) -> None:
