@@ -204,3 +204,14 @@ def test_the_report_has_a_gantt_chart_and_the_folder_a_log_of_steps():
     bars = {trace["name"]: trace["hovertext"] for trace in chart["data"] if trace["type"] == "bar"}
     assert sorted(bars["step"] + bars["critical step"]) == ["a part", "b part", "c join"]
     assert bars["critical step"][-1] == "c join" and Path("out/steps.parquet").exists()
+
+
+def test_a_sweep_keeps_a_plans_order_and_notices_a_changed_workflow():
+    def first_delay(steps):
+        case = scenario("flow.xml", dax(steps), plan=dict.fromkeys("bac", "machine"))
+        swept = fogline.sweep(case, {"machines.0.speed": [1]}, "plan", seeds=1, out="swept")
+        assert swept.runs["mean_delay"][0] == played(case, "plan").runs["mean_delay"][0]
+        return swept.runs["mean_delay"][0]
+
+    assert first_delay(STEPS) == pytest.approx(7.5)
+    assert first_delay(changed(1, 4, {"own": 4000})) == pytest.approx(9.5)

@@ -13,7 +13,8 @@ from fogline.engine.graphs import make_room_in_log
 from fogline.engine.journeys import carrier_of
 from fogline.engine.loop import FAILED, GENERAL, LATEST, NEVER, PAUSED, play_general, play_plain
 from fogline.engine.meters import Meters, Outcome, measure, read_meters
-from fogline.engine.rehearsal import set_up_stage
+from fogline.engine.rehearsal import playing
+from fogline.engine.rehearsal.stage import set_up_stage
 from fogline.engine.stages import in_rooms, in_workflows, on_network
 from fogline.engine.tally import new_tally
 from fogline.engine.world import GRAPHS, JOURNEYS, Options, feed, new_options, new_world
@@ -63,7 +64,7 @@ class Simulation:
             self.options.workflows, graphs.logs_all = in_workflows.HOOK.address, plan.keep_log
             graphs.plans = policy.plans.address if policy.plans else 0
             if policy.rehearses:
-                set_up_stage(site, self.fleet, graphs)
+                set_up_stage(site, self.fleet, graphs, playing.HOOK)
         self._slicer, self._warm = Slicer(), None if plan.warm_up else Meters()
         tally.first = plan.tasks if plan.warm_up else 0
 

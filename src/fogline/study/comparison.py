@@ -46,7 +46,7 @@ _SECTIONS: dict[str, Any] = {
     "lending": lending_report.sections,
     "joint": joint_report.sections,
 }
-_LOGS = ("tasks.parquet", "rates.parquet")
+_LOGS = ("tasks.parquet", "steps.parquet", "rates.parquet")
 _R = TypeVar("_R", bound=Results)
 
 
@@ -107,7 +107,7 @@ class Comparison(Shown):
         return Page(Path(self.scenario).name, sections, self.notes, self.about, self.readings)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write report.html, summary.csv, runs.csv, results.json and, if kept, the task and rate logs."""
+        """Write report.html, summary.csv, runs.csv, results.json and, if kept, the logs."""
         kept = {
             name: pl.concat(logs, how="diagonal")
             for name in _LOGS

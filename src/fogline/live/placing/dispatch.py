@@ -6,13 +6,14 @@ wake, takes its turn on the link and then for a slot, and runs. `Dispatcher` car
 
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from fogline.errors import InputError, TaskLost, quote
 from fogline.live.placing.backlog import Backlog
 from fogline.live.placing.members import Job, Member, Stage, Verdict, Way
 from fogline.live.placing.orders import Order
-from fogline.live.placing.overdue import overdue
+from fogline.live.placing.overdue import overdue, wait_for_a_machine
 from fogline.live.placing.placer import Placer
 from fogline.placement.estimates import measured_rate
 from fogline.placement.fleet import DROPPED, FINISHED, LOST
@@ -20,7 +21,6 @@ from fogline.scenario.serving import Serve
 
 _STRIKES = 3  # a server's errors in a row, after which it is passed over
 _MEASURABLE = 32_000  # bytes; the time of a smaller upload says nothing about its link
-_GRACE = 1.5  # seconds for which a request waits for any machine that takes it to be up
 _RETRY = 30.0  # seconds for which a machine that erred or failed to wake is passed over
 
 
@@ -201,7 +201,9 @@ class Dispatch:
         for member in self.placer.members:
             if member.is_waking and now > member.waking_since + member.boot:
                 self.placer.expect_up(member, 2 * now - member.waking_since)
-        for job in self.backlog.unplaced(now, self._wait_for_a_machine):
+        busy = {member for member, _ in self.strays.values() if not member.answers_when_busy}
+        limit = partial(wait_for_a_machine, self.placer, busy, self._limits.patience)
+        for job in self.backlog.unplaced(now, limit):
             self._give_up(job, "no machine that takes it is up")
         for job, (member, since) in list(self.strays.items()):
             is_late = now - max(since, member.heard_at) > self._limits.patience
@@ -230,15 +232,6 @@ class Dispatch:
             if job.member is member:
                 self._leave(now, job, DROPPED, moves_on=False)
             self.fail(now, member, f"{why} {member.strikes} times in a row", _RETRY)
-
-    def _wait_for_a_machine(self, way: Way, kind: str) -> float:
-        """Workers come and go. A server that is silent under a request may only be busy with it."""
-        busy = {member for member, _ in self.strays.values() if not member.answers_when_busy}
-        takers = self.placer.takers(way, kind, False)
-        if any(member.is_up and member.is_paused for member in takers):
-            return float("inf")
-        is_expected = way is Way.DASK or busy.intersection(takers)
-        return 2 * self._limits.patience if is_expected else _GRACE
 
     def _fleet_changed(self, now: float) -> None:
         self.backlog.forget_windows()

@@ -1,10 +1,11 @@
-"""Finding the live tasks that take far longer than was predicted."""
+"""Finding the live tasks that take far longer than was predicted, or have waited too long for a machine."""
 
 from collections.abc import Iterable
 
-from fogline.live.placing.members import Job, Member, Stage
+from fogline.live.placing.members import Job, Member, Stage, Way
 from fogline.live.placing.placer import Placer
 
+_GRACE = 1.5  # seconds for which a request waits for any machine that takes it to be up
 _SLACK = 0.25  # seconds by which a prediction may be out before anything is done about it
 
 
@@ -34,3 +35,13 @@ def overdue(
         )
     ]
     return stalled, moved
+
+
+def wait_for_a_machine(
+    placer: Placer, busy: set[Member], patience: float, way: Way, kind: str
+) -> float:
+    """Workers come and go, and pause. A server that is silent under a request may only be `busy` with it."""
+    takers = placer.takers(way, kind, False)
+    if any(member.is_up and member.is_paused for member in takers):
+        return float("inf")
+    return 2 * patience if way is Way.DASK or busy.intersection(takers) else _GRACE

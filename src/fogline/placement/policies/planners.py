@@ -13,7 +13,7 @@ from fogline.errors import InputError, quote
 from fogline.placement.fleet import NONE, Fleet, Task
 from fogline.placement.forecast import predicted_delay
 from fogline.placement.plans import listing
-from fogline.placement.plans.listing import Lister, new_lister
+from fogline.placement.plans.lister import Lister, consider, new_lister, rank_upward
 from fogline.placement.plans.times import MAX_MACHINES, may_run
 from fogline.placement.policies.base import HEURISTICS, Policy, lowest
 from fogline.scenario.site import Site
@@ -92,7 +92,7 @@ def _planner(plans: Callable[[Fleet, int, Planner], int]) -> Policy:
 @helper
 def _is_to_be_planned(lister: Lister, fleet: Fleet, workflows: Workflows, run: int) -> bool:
     is_new = not workflows.runs[run].ended
-    return is_new and listing.consider(lister, fleet, workflows, run, widened(MOST_CONSIDERED))
+    return is_new and consider(lister, fleet, workflows, run, widened(MOST_CONSIDERED))
 
 
 @_planner
@@ -101,7 +101,7 @@ def heft(fleet: Fleet, run: int, planner: Planner) -> int:
     workflows, lister = workflows_at(fleet.workflows), _lister_at(planner.lister)
     if not _is_to_be_planned(lister, fleet, workflows, run):
         return 0
-    listing.rank_upward(lister, fleet, workflows, 1.0, 0.0)
+    rank_upward(lister, fleet, workflows, 1.0, 0.0)
     listing.place_all(lister, fleet, workflows)
     listing.keep_order(lister, workflows)
     return 1
@@ -114,7 +114,7 @@ def min_min(fleet: Fleet, run: int, planner: Planner) -> int:
     if not _is_to_be_planned(lister, fleet, workflows, run):
         return 0
     trials, listed, lister.inserts = workflows.trials, lister.listed, False
-    listing.rank_upward(lister, fleet, workflows, 1.0, 0.0)
+    rank_upward(lister, fleet, workflows, 1.0, 0.0)
     listing.start_afresh(lister, fleet, workflows)
     for number in listed[: lister.count]:
         trials[number].waits, trials[number].key = workflows.steps[number].waits, -np.inf

@@ -24,6 +24,7 @@ from fogline.study.entrants import Entrant
 from fogline.tables.table import MAX_BYTES
 
 Files = dict[str, bytes]
+_FILES, _OF_NAMES = ("file", "workflow"), ("plan", "after", "stay", "speed_for", "exclude")
 _loading = threading.Lock()
 
 
@@ -48,7 +49,7 @@ class Packer:
         packed = _with_files(
             scenario.shareable, lambda file: self._name(scenario.folder / Path(file).expanduser())
         )
-        return json.dumps(packed, sort_keys=True)
+        return json.dumps(packed)
 
     def _pack(self, path: Path) -> str:
         content = read_bytes(path, MAX_BYTES)
@@ -133,9 +134,14 @@ def _study(document: str, decision: str) -> Study:
 
 
 def _with_files(value: Any, rename: Callable[[str], str]) -> Any:
-    if isinstance(value, Mapping):
-        return {
-            key: rename(each) if key == "file" else _with_files(each, rename)
-            for key, each in value.items()
-        }
-    return [_with_files(each, rename) for each in value] if isinstance(value, list) else value
+    """With its keys sorted, but for the tables whose keys are users' own names, and whose order may count."""
+    if not isinstance(value, Mapping):
+        return [_with_files(each, rename) for each in value] if isinstance(value, list) else value
+    return {
+        key: rename(each)
+        if key in _FILES
+        else each
+        if key in _OF_NAMES
+        else _with_files(each, rename)
+        for key, each in sorted(value.items(), key=lambda item: str(item[0]))
+    }

@@ -6,6 +6,7 @@ from fogline.compiled.chance import below, uniform
 from fogline.compiled.functions import Hook, call, helper, widened
 from fogline.placement.fleet import NONE, Fleet
 from fogline.placement.plans import listing
+from fogline.placement.plans.lister import consider, rank_upward
 from fogline.placement.plans.times import may_run
 from fogline.placement.policies.adaptive.plans.changes import change
 from fogline.placement.policies.adaptive.plans.searcher import Searcher
@@ -22,7 +23,7 @@ def _plan(fleet: Fleet, number: int, searcher: Searcher, price: float, noise: fl
     searcher.credit += searcher.allowance * size * is_new
     if not (is_new or _is_off_plan(fleet, workflows, searcher, run)):
         return 0
-    if not listing.consider(lister, fleet, workflows, number, searcher.others):
+    if not consider(lister, fleet, workflows, number, searcher.others):
         return 0
     searcher.free_count, effort, is_planned = 0, 0, True
     for step in range(run.first_step, run.end_step):
@@ -52,7 +53,7 @@ def _plan(fleet: Fleet, number: int, searcher: Searcher, price: float, noise: fl
     if is_planned:
         try_out(fleet, workflows, searcher)
         searcher.cost *= 0.998  # so that it stands, unless another is better
-    longest = listing.rank_upward(lister, fleet, workflows, 1.0, 0.0)
+    longest = rank_upward(lister, fleet, workflows, 1.0, 0.0)
     searcher.rank = fleet.now + longest
     listing.place_all(lister, fleet, workflows)
     if is_new and tries > 8:
@@ -131,7 +132,7 @@ def _draft(fleet: Fleet, workflows: Workflows, searcher: Searcher, draft: int) -
         left_out = max(uniform(chance) * 1.6 - 0.8, 0.0)
         for machine in range(workflows.source):
             lister.handicaps[machine] = 1e6 * (uniform(chance) < left_out)
-        listing.rank_upward(lister, fleet, workflows, 2 * uniform(chance), 0.5 * uniform(chance))
+        rank_upward(lister, fleet, workflows, 2 * uniform(chance), 0.5 * uniform(chance))
     listing.place_all(lister, fleet, workflows)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fogline.compiled.structs import Floats, Ints, Row, Rows, Small, Struct, rows
 from fogline.placement.fleet import NONE
-from fogline.placement.plans.listing import Lister, new_lister
+from fogline.placement.plans.lister import Lister, new_lister
 from fogline.scenario.site import Site
 
 

@@ -1,96 +1,31 @@
-"""Trying out a plan for workflows, on declared figures, in a network of its own that works as the real one.
-
-A policy asks for it. It begins from the present, takes links' rates and other tasks' transfers to stay as
-they are, and sees nothing of the future.
-"""
+"""Playing the trials of some workflows to their ends."""
 
 import numpy as np
 
 from fogline.compiled.agenda import (
-    Agenda,
     cancel,
-    new_agenda,
     next_event,
     next_time,
     reserve,
     schedule,
 )
-from fogline.compiled.functions import Hook, call, from_address, helper, routine, widened
+from fogline.compiled.functions import Hook, call, helper, routine, widened
 from fogline.compiled.heaps import meld, without
 from fogline.compiled.queues import NONE
-from fogline.compiled.structs import Floats, Ints, Row, Rows, Small, Struct, numba_type, rows
-from fogline.engine.graphs import Graphs
-from fogline.engine.journeys import make_room_in, new_network
-from fogline.models import network as network_model
-from fogline.models.base import CANCEL, FIRE, HOLD, RELEASE, START, Claim, Claims, Model, models_of
-from fogline.models.flows.streams import Flows
-from fogline.models.links import Links
-from fogline.models.network import CARRIED, CARRIER, Network
-from fogline.placement.fleet import Fleet
+from fogline.engine.rehearsal.present import lacking, take_up_rates
+from fogline.engine.rehearsal.stage import Stage
+from fogline.models.base import CANCEL, FIRE, HOLD, RELEASE, START
 from fogline.placement.forecast import is_awake, slot_end
-from fogline.placement.plans.times import duration, hold_up, most_considered
-from fogline.routes import new_routes, trace
-from fogline.scenario.site import Site
-from fogline.workflows import ENDED, SET_STAGE, Copy, Run, copy_at
+from fogline.placement.plans.times import duration
+from fogline.workflows import ENDED, SET_STAGE, Run
 
-_flows_at, _links_at = (from_address(numba_type(each)) for each in (Flows, Links))
-_FADING = 0.05
 _THERE = -2  # in place of a transfer
-
-
-class _Place(Row):
-    up_at: float  # infinity until it is woken
-    mark: int  # `transfer` is that of the file with this mark
-    transfer: Small
-    free: Small  # slots
-    resting: Small  # those that are free once its backlog is done
-    root: Small  # of the heap of the steps that wait for one
-    latest: Small  # the step that last left one
-    next_touched: Small
-    is_touched: bool
-
-
-class Stage(Struct):
-    fleet: Fleet
-    graphs: Graphs
-    network: Network
-    models: Rows[Model]  # one, that network's
-    agenda: Agenda  # about a step that ends; or, from -1 down, a machine's busy slot and then its resting ones
-    places: Rows[_Place]
-    first_waiter: Ints  # for each transfer, a read
-    uses: Floats  # for each way: its use, in the fading mean
-    harms: Floats  # and the seconds that each bit on it would cost later tasks
-    transfers: int = 0
-    mark: int = 0
-    touched: int = NONE
-
-
-def set_up_stage(site: Site, fleet: Fleet, graphs: Graphs) -> None:
-    assert site.network is not None
-    routes, size = new_routes(site.network, site.bandwidth, site.latency), most_considered(site)
-    network = new_network(
-        site.network, routes, Claims(rows=rows(Claim, size)), [None] * len(routes.ways), None
-    )
-    make_room_in(network, size)
-    stage = Stage(
-        fleet=fleet,
-        graphs=graphs,
-        network=network,
-        models=models_of({0: (network_model.HOOK, network, np.inf)}, 1),
-        agenda=new_agenda(size + int(site.slots.sum()) + len(site.names)),
-        places=rows(_Place, len(site.names) + 1),
-        first_waiter=np.zeros(size, np.int64),
-        uses=np.zeros(len(routes.ways)),
-        harms=np.zeros(len(routes.ways)),
-    )
-    graphs.workflows.rehearse, graphs.workflows.stage = HOOK.address, stage.address
-    graphs.keep(stage)
 
 
 def _handle(stage: Stage, what: int) -> int:
     """PLAY fills in the trials' times, which are infinite for steps that are cut off."""
     if what == SET_STAGE:
-        _take_up_rates(stage)
+        take_up_rates(stage)
         return 0
     workflows, model, now = stage.graphs.workflows, stage.models[0], stage.fleet.now
     _set_places(stage, now)
@@ -128,39 +63,6 @@ def _handle(stage: Stage, what: int) -> int:
 def _tell(stage: Stage, what: int, now: float, transfer: int) -> int:
     model = stage.models[0]
     return call(model.hook, (model, model.state, widened(what), now, widened(transfer)))
-
-
-@helper
-def _take_up_rates(stage: Stage) -> None:
-    """Each way has the share that the transfers of tasks which are not rehearsed would leave."""
-    workflows, real, routes = (
-        stage.graphs.workflows,
-        stage.graphs.journeys.network,
-        stage.network.routes,
-    )
-    for number in workflows.considered[: workflows.considered_count]:
-        run = workflows.runs[number]
-        for copy in workflows.copies[2 * run.first_read : 2 * run.first_read + run.copies]:
-            if copy.ticket != NONE and real.transfers[copy.ticket].phase == CARRIED:
-                own = real.transfers[copy.ticket]
-                length = trace(real.routes, widened(own.origin), widened(own.target)) * real.is_fair
-                for each in real.routes.path[: max(length, 0)]:
-                    routes.ways[each].transfers += 1
-                routes.ways[own.way].transfers += not real.is_fair
-    for number in range(len(routes.ways)):
-        way, known = routes.ways[number], real.routes.ways[number]
-        others, way.transfers = max(known.transfers - way.transfers, 0), 0
-        spare = known.rate - known.used * others / max(known.transfers, 1) if real.is_fair else 0.0
-        way.rate, way.is_down = max(spare, known.rate / (others + 1), 1e3), known.is_down
-        if not workflows.runs[
-            workflows.considered[0]
-        ].ended:  # births see a way as it is on the whole
-            use = known.used / max(known.rate, 1e3) if real.is_fair else min(known.transfers, 1)
-            stage.uses[number] += _FADING * (use - stage.uses[number])
-        stage.harms[number] = hold_up(stage.uses[number]) / max(known.rate, 1e3)
-        if not real.is_fair:
-            _links_at(stage.network.parts[CARRIER].state).links[number].rate = way.rate
-    routes.epoch = real.routes.epoch
 
 
 @helper
@@ -316,7 +218,7 @@ def _send_files(stage: Stage, maker: int, now: float) -> None:
                 bits = (
                     -1.0
                     if step.is_skipped
-                    else _lacking(stage, widened(read.file), widened(reader.place))
+                    else lacking(stage, widened(read.file), widened(reader.place))
                 )
                 place.mark, place.transfer = stage.mark, _THERE
                 if bits >= 0:
@@ -340,31 +242,6 @@ def _send_files(stage: Stage, maker: int, now: float) -> None:
                     at,
                 )
             at = read.sibling
-
-
-@helper
-def _lacking(stage: Stage, file: int, place: int) -> float:
-    """The bits of a file that have yet to reach a place; negative if it is there."""
-    workflows, bits = stage.graphs.workflows, 8 * stage.graphs.workflows.files[file].size
-    copy = (
-        copy_at(workflows, file, place)
-        if workflows.steps[workflows.files[file].maker].has_ended
-        else NONE
-    )
-    if copy == NONE:
-        return bits
-    return -1.0 if workflows.copies[copy].is_there else _unsent(stage, workflows.copies[copy], bits)
-
-
-@helper
-def _unsent(stage: Stage, copy: Copy, bits: float) -> float:
-    real = stage.graphs.journeys.network
-    if copy.ticket == NONE or real.transfers[copy.ticket].phase != CARRIED or not real.is_fair:
-        return bits
-    flows = _flows_at(real.parts[CARRIER].state)
-    flow = flows.flows[copy.ticket]
-    stream = flows.streams[flow.stream]
-    return max(flow.key - stream.done - stream.rate * (stage.fleet.now - stream.since), 0.0)
 
 
 HOOK = Hook(_handle)
