@@ -63,6 +63,16 @@ def test_a_result_stays_on_its_worker_until_somebody_needs_it(client, executor):
     assert executor.submit(len, first).result() == 5_000_000
 
 
+def test_dropping_futures_while_their_results_come_runs_nothing_again(executor):
+    futures = [executor.submit(bytes, 3_000_000) for _ in range(20)]
+    standard.wait(futures)
+    assert len(futures[0].result()) == 3_000_000
+    del futures
+    gc.collect()
+    time.sleep(1)
+    assert pl.read_csv("state/tasks.csv").height == 20
+
+
 def test_dask_forgets_what_nobody_holds(client, executor):
     future = executor.submit(bytes, 1_000_000)
     for _ in range(30):

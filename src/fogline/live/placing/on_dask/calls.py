@@ -50,11 +50,16 @@ class Calls:
         return making
 
     async def content(self, data: Data) -> bytes:
-        while data.content is None:
-            await self.made(data)
-            if data.content is None and (worker := next(iter(data.copies), None)):
-                await self._fetch(data, worker)
-        return data.content
+        """A result's pickle, from whichever worker has it."""
+        data.hold()
+        try:
+            while data.content is None:
+                await self.made(data)
+                if data.content is None and (worker := next(iter(data.copies), None)):
+                    await self._fetch(data, worker)
+            return data.content
+        finally:
+            data.release()
 
     async def made(self, data: Data) -> None:
         """Wait until some data is here or on a worker. A result that was lost is made again."""
