@@ -198,6 +198,12 @@ def test_a_failed_machines_files_are_made_again(policy):
     assert figures["mean_delay"] == pytest.approx(28)
 
 
+def test_a_workflow_may_be_all_transfer():
+    assert (
+        play(flow([MEGABYTE], [{"name": "x", "runtime": 0, "size": "2 MB"}]))[1]["mean_delay"] == 2
+    )
+
+
 def test_a_deadline_drops_the_whole_and_frees_what_it_held():
     steps = [{"name": name, "runtime": 3, "size": "1 MB"} for name in "xyz"]
     scenario = flow([MEGABYTE], steps, [0, 7], {"deadline": 7}, placement={"on_deadline": "drop"})
@@ -308,6 +314,7 @@ def test_a_search_plays_plans_of_its_own():
     assert (plans.steps, plans.machines) == (["x", "y", "z"], ["a", "b"])
     assert plans.play({"x": "a", "y": "a", "z": "b"})["mean_delay"] == 5
     assert plans.play({"z": "b", "y": "a", "x": "a"})["mean_delay"] == 7
+    assert plans.play(plans.of("heft"))["mean_delay"] == 5
     with pytest.raises(fogline.InputError, match=r"no machine for the step .y."):
         plans.play({"x": "a", "z": "b"})
 

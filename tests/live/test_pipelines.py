@@ -223,8 +223,8 @@ def test_when_the_scheduler_dies_its_tasks_are_lost_with_a_reason(caplog):
 
 
 STEPS = """
-import os
-def motion(body): return body if body.strip(b"0") else None
+import sys
+def motion(body): return sys.exit(3) if body == b"exit" else body if body.strip(b"0") else None
 def decode(body): return body * 100_000
 def detect(frame): return 1 // (frame[:1] != b"!") and [len(frame)]
 def track(found, frame): return {"found": found, "first": frame[:2].decode()}
@@ -253,11 +253,13 @@ def test_a_kind_with_steps_runs_under_serve_and_its_log_replays(serve):
     assert (
         status == 422 and 'step "detect" of "watch" failed: ZeroDivisionError' in answer["detail"]
     )
+    assert service.call("POST", "/v1/tasks/watch", b"exit")[0] == 422
     assert service.stop() == 0
     log = pl.read_csv(service.state / "tasks.csv")
-    assert log.select("kind", "outcome").rows() == [("watch", "finished")] * 4 + [
-        ("watch", "failed")
-    ]
+    assert (
+        log.select("kind", "outcome").rows()
+        == [("watch", "finished")] * 4 + [("watch", "failed")] * 2
+    )
     replay = fogline.compare(service.state / "fleet.toml", "adaptive", seeds=3, log=True).placement
     places = dict(replay.steps.select("step", "machine").rows())
     assert replay.count == 4 and [places[each] for each in ("motion", "decode", "detect")] == [

@@ -157,7 +157,8 @@ class Scenario(Section):
     def _make_star(self, tasks: Tasks) -> None:
         """Workflows need a network. With none, all machines and devices are at one location."""
         self._is_star, devices = True, self.devices
-        if not any(any(each.sends) for each in devices) and not (devices and tasks.file):
+        only_lend = all(each.has_uplink and not any(each.sends) for each in devices)
+        if only_lend and not (devices and tasks.file):
             devices = [*devices, Devices.model_validate({"name": SOURCE, "sends": 1})]
         for key, entries in (("machines", self.machines), ("devices", devices)):
             vars(self)[key] = [each.model_copy(update={"at": SOURCE}) for each in entries]

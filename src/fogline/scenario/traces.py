@@ -36,6 +36,8 @@ def load_workload(tasks: Tasks, has_devices: bool = False, has_assets: bool = Fa
         name = names[kinds.runtimes.index(None)]
         raise InputError(
             f"{tasks.file}: has no run times, and the kind {quote(name)} declares none."
+            + " It has no column `kind` either. Add one, or leave out the kind's `name`."
+            * ("kind" not in log.columns)
         )
     trace["kind"] = codes
     devices: list[str] = []

@@ -176,7 +176,7 @@ class Demand:
     @property
     def seconds(self) -> float:
         """From the first arrival until the last task could have ended."""
-        return self._sums.span + self.floor
+        return self._sums.span + self.floor or 1e-9
 
     def _typical(self, members: Flags, within: Flags) -> float:
         site, pools = self._site, self._sums.pools

@@ -46,8 +46,11 @@ class Plans:
         self.steps = [self._graph.steps[step].id for step in self._placed]
         self.machines = list(self._study.machines)
 
-    def play(self, plan: Mapping[str, str]) -> dict[str, float]:
+    def play(self, plan: Mapping[str, str] | pl.DataFrame) -> dict[str, float]:
         """The figures of a run in which every such task follows a plan: a machine for each step, in order."""
+        plan = (
+            dict(plan.select("step", "machine").rows()) if isinstance(plan, pl.DataFrame) else plan
+        )
         state = new_planner(
             self._truth.site, {self._kind: read_plan(plan, self._graph, self.machines)}
         )

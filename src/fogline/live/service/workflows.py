@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+from base64 import b64encode
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +55,11 @@ class Run:
             last = [step for step in steps if not any(step.name in each.parents for each in steps)]
             values = {step.name: await self._value(step.name) for step in last}
             job.outcome = "finished"
-            return values if len(last) > 1 else values[last[0].name]
+            if len(last) == 1:
+                return values[last[0].name]
+            return {
+                k: b64encode(x).decode() if isinstance(x, bytes) else x for k, x in values.items()
+            }
         except Exception as error:
             job.outcome = "lost" if isinstance(error, TaskLost) else "failed"
             raise
@@ -107,10 +112,7 @@ class Run:
         values, seconds = [await self._value(name) for name in step.parents] or [body], None
         value, began = None, clock.now()
         if any(each is not None for each in values):
-            try:
-                value = await asyncio.to_thread(step.function, *values)
-            except Exception as error:
-                raise self._failure(step.name, error) from None
+            value = await asyncio.to_thread(self._call, step, values)
             seconds = clock.now() - began
         result.content, result.outcome = (
             cloudpickle.dumps(value),
@@ -118,6 +120,12 @@ class Run:
         )
         result.size = len(result.content)
         return seconds
+
+    def _call(self, step: LiveStep, values: list[Any]) -> Any:
+        try:
+            return step.function(*values)
+        except BaseException as error:  # even `SystemExit`, which would end the service
+            raise self._failure(step.name, error) from None
 
     async def _value(self, name: str) -> Any:
         content = await self._calls.content(self._results[name])

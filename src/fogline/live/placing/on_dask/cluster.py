@@ -45,6 +45,7 @@ class Cluster:
     async def open(self, address: str, security: Any, least: int = 0) -> None:
         """Meet the workers that are there, who are at least so many."""
         self._address, self._security = address, security
+        asyncio.get_running_loop().set_exception_handler(_unless_dasks_own)
         try:
             async with asyncio.timeout(_CONNECT + 1):
                 await self._connect()
@@ -243,3 +244,9 @@ class Cluster:
             raise MachineFailed(
                 f"{placer.policy.entrant.label} fits a fleet of {len(placer.members)} machines"
             )
+
+
+def _unless_dasks_own(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A fetch that is given up leaves behind an exception that only Dask's own code was to catch."""
+    if type(context.get("exception")).__name__ != "AllExit":
+        loop.default_exception_handler(context)
