@@ -18,7 +18,8 @@ _BUFFER = 256_000  # and from here up, a buffer inside an argument is an input b
 def stand_in(number: int) -> Any:
     """In a pickle, it stands for an input or a part. `agent.run` puts that in its place."""
     raise TypeError(
-        "A future or a shared value can only be an argument of its own executor's tasks. It cannot be shared or pickled."
+        "A future or a shared value can only be an argument of its own executor's tasks."
+        " It cannot be shared or pickled."
     )
 
 
