@@ -1,3 +1,4 @@
+import os
 import time
 from functools import partial
 from pathlib import Path
@@ -99,7 +100,7 @@ def test_from_an_alarm_to_its_answer_as_the_simulator_predicts(lab, serve):
             began = time.monotonic()
             frigate.send("frigate/gate/review_status", "ALERT", waits=False)
             answer = centre.via(lambda _: from_gate((HUB, 8001))).ok(
-                "POST", "/v1/tasks/clip?device=gate", bytes(SIZE)
+                "POST", "/v1/tasks/clip?device=gate", os.urandom(SIZE)
             )
             times.append(time.monotonic() - began)
             assert answer == SIZE

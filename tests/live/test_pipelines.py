@@ -170,6 +170,15 @@ def test_a_paused_worker_gets_nothing(client, executor):
     until(lambda: paused in set(executor.map(where, range(20))))
 
 
+def test_short_tasks_are_not_left_behind_one_that_proves_long(executor):
+    def nap(seconds):
+        time.sleep(seconds)
+
+    list(executor.map(nap, [0] * 30))
+    slow, quick = executor.submit(nap, 4), [executor.submit(nap, 0) for _ in range(200)]
+    assert not standard.wait(quick, 30).not_done and not slow.done()
+
+
 def test_two_executors_on_one_worker_log_true_run_times(client, executor):
     with fogline.Executor(client.scheduler.address) as other:
         standard.wait(

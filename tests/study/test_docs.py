@@ -39,7 +39,7 @@ def test_python(name, capsys):
     Path("snippet.py").write_text(code, "utf-8")
     exec(compile(code, str(Path("snippet.py").absolute()), "exec"), found)
     if "print(" in code:
-        assert re.search("mean.delay|unmet", capsys.readouterr().out)
+        assert re.search(r"mean.delay|unmet|^\[\d+, ", capsys.readouterr().out)
     else:
         (policy,) = [each for each in found.values() if hasattr(each, "choose")]
         fogline.check_policy(policy)

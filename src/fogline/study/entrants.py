@@ -104,7 +104,8 @@ def entrants(
 def _with_all(named: Iterable[Named], decisions: Iterable[str]) -> Iterator[Named]:
     for each in named:
         if isinstance(each, str) and plain(each) == "all":
-            yield from (name for half in decisions if half in LEARNERS for name in names(half))
+            every = (name for half in decisions if half in LEARNERS for name in names(half))
+            yield from (name for name in every if name != "plan")  # which needs one from the user
         else:
             yield each
 

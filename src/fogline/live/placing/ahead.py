@@ -44,7 +44,8 @@ class Paces:
         for count, job in enumerate(member.for_slot):
             work = self._means.get(job.kind, inf)
             if job.stage is not Stage.RUNNING:
-                is_fit = job.stage is Stage.UPLOADED and work <= longest and not job.is_suspect
+                is_fit = job.stage is Stage.UPLOADED and work <= longest
+                is_fit &= not (job.is_suspect or job.was_withdrawn)
                 if not is_fit or (room <= 0 and count >= member.slots):
                     break
                 found.append(job)

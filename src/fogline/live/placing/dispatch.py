@@ -165,7 +165,7 @@ class Dispatch:
     def withdraw(self, now: float, job: Job) -> None:
         """A task that its worker had been given has not begun, and now never will."""
         if member := job.member:
-            job.stage, job.tries = Stage.UPLOADED, job.tries - 1
+            job.stage, job.tries, job.was_withdrawn = Stage.UPLOADED, job.tries - 1, True
             self._take_back(now, job)
             self._move_on(now, member)
             self._place_held(now)

@@ -226,6 +226,9 @@ class Job:
     erred: list[Member] = field(default_factory=list)  # the machines that could not run it
     asking: "Asking | None" = None  # for a request to a model
     tries: int = 0
+    was_withdrawn: bool = (
+        False  # from a worker, so it is never again given to one ahead of its slot
+    )
     machine: str = ""  # the name of the last that it was placed on
     outcome: str = ""  # as the log has it, once it has ended
     is_logged: bool = True  # a step under `serve` is not, since its whole task is

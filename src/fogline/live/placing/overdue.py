@@ -29,12 +29,23 @@ def overdue(
             or now - job.starts_at > job.starts_at - job.placed_at + 2 * job.upload + _SLACK
         )
         and not (member.is_waking and now < member.waking_since + member.boot)
-        and any(
-            other is not member and len(other.jobs) < other.slots
-            for other in placer.takers(job.way, job.kind)
-        )
+        and _has_a_free_slot_elsewhere(job, member, placer)
     ]
     return stalled, moved
+
+
+def stuck_ahead(now: float, given: Iterable[Job], member: Member, placer: Placer) -> list[Job]:
+    """Of the tasks that a worker has been given, those that wait behind some which have proved long."""
+    late = now - _SLACK - 2 * member.turnaround
+    if any(job.starts_at > late for job in member.seated):
+        return []
+    waiting = (job for job in given if job not in member.seated)
+    return [job for job in waiting if _has_a_free_slot_elsewhere(job, member, placer)]
+
+
+def _has_a_free_slot_elsewhere(job: Job, member: Member, placer: Placer) -> bool:
+    others = (each for each in placer.takers(job.way, job.kind) if each is not member)
+    return any(len(each.jobs) < each.slots for each in others)
 
 
 def wait_for_a_machine(

@@ -36,7 +36,7 @@ class Planner(Struct):
 def why_unfit(name: str, site: Site) -> str | None:
     """Why one of these policies cannot plan a site's workflows, if it cannot."""
     workflows = site.kinds.workflows.values()
-    if name == "plan" and not any(each.plan for each in workflows):
+    if name == "plan" and workflows and not any(each.plan for each in workflows):
         return "plan follows the `plan` of a kind that is a workflow, and none has one."
     if workflows and len(site.names) > MAX_MACHINES:
         return f"{name} plans for at most {MAX_MACHINES:,} machines."

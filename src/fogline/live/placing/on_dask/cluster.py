@@ -17,6 +17,7 @@ from fogline.live.placing.on_dask import agent
 from fogline.live.placing.on_dask.calls import Calls
 from fogline.live.placing.on_dask.demand import Demand
 from fogline.live.placing.on_dask.worker import Worker, by_value
+from fogline.live.placing.overdue import stuck_ahead
 from fogline.scenario.placement import Machines
 from fogline.tables.table import label_key
 
@@ -152,13 +153,9 @@ class Cluster:
             return self._lose(worker, "it has failed", {})
         if is_running == member.is_paused and member.number >= 0:
             self._dispatcher.tell(Dispatch.pause, member, not is_running)
-        given = [job for job in member.jobs if job.stage is Stage.RUNNING and job.carrier.key]
-        late = clock.now() - _POLL - 2 * member.turnaround
-        stuck = [
-            job
-            for job in given
-            if not is_running or (job not in member.seated and job.starts_at < late)
-        ]
+        stuck = [job for job in member.jobs if job.stage is Stage.RUNNING and job.carrier.key]
+        if is_running:
+            stuck = stuck_ahead(clock.now(), stuck, member, self._dispatcher.placer)
         if stuck and not worker.is_reclaiming and not worker.unheard > 1:
             self._dispatcher.background.start(self.calls.reclaim(worker, stuck))
         return None
