@@ -21,7 +21,7 @@ from lab import Lab, set_rate
 
 LINKS = [10e6, 8e6, 4e6, 2e6, 1e6, 0.5e6]
 AT_ONCE = 4  # labs; the idle workers of more would fill two cores
-ROUNDS = 3
+ROUNDS = 2
 RUNTIME, IDLE_TIMEOUT = 0.4, 10.0
 
 
@@ -240,7 +240,7 @@ def main(parts):
         ]
         headers = ["Task", "Dask (ms)", "fogline (ms)", "Dask (tasks/s)", "fogline (tasks/s)"]
         print_table("Equal, fast links", headers, rows)
-    for links in ([100, 100], [100, 10], [100, 40, 10]) if "pipeline" in parts else ():
+    for links in ([100, 100], [100, 10]) if "pipeline" in parts else ():
         rows, rates = [], [rate * 1e6 for rate in links]
         for name in ("fogline", "fogline, share", "Dask, scatter", "Dask, scatter and broadcast"):
             found = [

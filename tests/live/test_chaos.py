@@ -82,8 +82,11 @@ def test_every_future_resolves_once_whatever_befalls_the_workers(lab, has_steps)
     assert {name for name, state in found["states"].items() if state != "down"} == {"w4", "late"}
     log = pl.read_csv(state / "tasks.csv")
     assert (log.filter(kind="bytes").height > 1000) == has_steps
-    log = log.filter(kind="<lambda>")
-    assert log.height == 1000 and set(log["machine"]) >= {"w1", "w4", "late"}
+    assert log.filter(kind="<lambda>").height == 1000 and set(log["machine"]) >= {
+        "w1",
+        "w4",
+        "late",
+    }
 
 
 if __name__ == "__main__":
