@@ -140,12 +140,14 @@ def test_no_text_crashes_a_parser(text):
             assert type(error) in (ValueError, fogline.InputError) and str(error)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_backlog_past_its_limit_is_refused_before_it_takes_memory():
     script = (
         "import fogline\n"
         "try: fogline.compare('offloading-paper', 'random', set={'tasks.count': 21e6, 'tasks.rate': 1e6})\n"
         "except fogline.InputError as error: print(error)\n"
-        "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        # Not `ru_maxrss`, which starts at that of the process that runs the tests.
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     message, kilobytes = subprocess.check_output([sys.executable, "-c", script]).splitlines()
     assert b"limit of 20,000,000" in message and int(kilobytes) < 1_500_000
